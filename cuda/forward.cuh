@@ -1,0 +1,83 @@
+// The three steps of the forward op on one thread's share of a row: read, square, write.
+#pragma once
+
+#include "row.cuh"
+
+namespace workbench {
+
+// Step 1: read x. With a residual, add it, write the sum, and go on with the sum as it was rounded.
+template <typename T, int kPacks, bool kRagged>
+__device__ __forceinline__ auto read_input(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row) {
+  auto x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
+  if (ADD && kPacks <= 4 && args.residual != nullptr) {
+    const auto residual = share.load(static_cast<const T*>(args.residual) + row * args.width);
+#pragma unroll
+    for (int s = 0; s < share.kSlots; ++s) {
+      x.slot[s] = make_pack<T>([&](int i) { return x.slot[s][i] + residual.slot[s][i]; });
+      share.store(static_cast<T*>(args.summed) + row * args.width, s, x.slot[s]);
+    }
+  }
+  return x;
+}
+
+// What read_input returned, for a kernel that could not keep it.
+template <typename T, int kPacks, bool kRagged>
+__device__ __forceinline__ auto read_again(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row) {
+  return share.load(args.residual != nullptr ? static_cast<const T*>(args.summed) + row * args.width
+                                             : static_cast<const T*>(args.x) + row_offset(args.layout, row));
+}
+
+// Step 2: this thread's part of the sum of squares. Each pack has its own chain of additions, so that
+// the chains overlap.
+template <typename T, int kSlots>
+__device__ __forceinline__ float sum_squares(const Pack<T> (&x)[kSlots]) {
+  float total = 0.0f;
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s) {
+    float sum = 0.0f;
+#pragma unroll
+    for (int i = 0; i < kPackSize<T>; ++i) sum = fmaf(x[s][i], x[s][i], sum);
+    total = s == 0 ? sum : total + sum;
+  }
+  return total;
+}
+
+// Step 3: y = x * rstd * weight for one pack.
+template <typename T, typename Weight>
+__device__ __forceinline__ Pack<T> normalize(const Forward& args, const Pack<T>& x, const Weight& weight, float rstd) {
+  float normed[kPackSize<T>];
+#pragma unroll
+  for (int i = 0; i < kPackSize<T>; ++i) normed[i] = x[i] * rstd;
+  if (sizeof(T) == 2 && args.round_first) {
+    const Pack<T> rounded = make_pack<T>([&](int i) { return normed[i]; });
+#pragma unroll
+    for (int i = 0; i < kPackSize<T>; ++i) normed[i] = rounded[i];
+  }
+  return make_pack<T>([&](int i) { return normed[i] * (weight[i] + args.weight_offset); });
+}
+
+template <typename T, int kPacks, bool kRagged, typename X, typename Weight>
+__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row,
+                                             const X& x, const Weight& weight, float rstd) {
+#pragma unroll
+  for (int s = 0; s < share.kSlots; ++s) {
+    share.store(static_cast<T*>(args.y) + row * args.width, s, normalize(args, x.slot[s], weight.slot[s], rstd));
+  }
+}
+
+template <typename W, typename T, int kPacks, bool kRagged, typename X>
+__device__ __forceinline__ void write_late(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row,
+                                             const X& x, float rstd) {
+  constexpr int kBatch = BATCH < kPacks ? BATCH : kPacks;
+  Pack<W, kPackSize<T>> weight[kPacks + kRagged];
+#pragma unroll
+  for (int s = 0; s < kBatch; ++s) weight[s] = share.load_weight(static_cast<const W*>(args.weight), s);
+#pragma unroll
+  for (int s = 0; s < share.kSlots; ++s) {
+    const auto y = normalize(args, x.slot[s], weight[s], rstd);
+    if (s + kBatch < share.kSlots) weight[s + kBatch] = share.load_weight(static_cast<const W*>(args.weight), s + kBatch);
+    share.store(static_cast<T*>(args.y) + row * args.width, s, y);
+  }
+}
+
+}  // namespace workbench

@@ -1,0 +1,150 @@
+// Runs one block on the CPU. Each thread is a fiber that runs until it reaches a barrier or a shuffle.
+//
+// The schedule is as unkind as CUDA allows, so that a missing barrier gives a wrong result every time: a
+// warp runs as far as it can before the next one starts, the order can be reversed, and shared memory
+// starts as NaN.
+#pragma once
+
+#include <link.h>
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+inline uint3 threadIdx, blockIdx;
+inline dim3 blockDim, gridDim;
+constexpr int warpSize = 32;
+
+namespace emulator {
+
+// The first thing that a GPU would not have allowed. Unlike cudaGetLastError, a kernel cannot clear it.
+inline std::string fault;
+inline void report(const std::string& what) {
+  if (fault.empty()) fault = what;
+}
+
+enum class State { ready, at_barrier, at_shuffle, done };
+
+struct Fiber {
+  static constexpr size_t kStackBytes = 256 * 1024;
+  jmp_buf context;
+  bool started = false;
+  std::unique_ptr<char[]> stack{new char[kStackBytes]};
+  State state = State::done;
+  uint3 index;
+  unsigned mask;    // the lanes that it waits for
+  unsigned met;     // those of them that came
+  uint64_t offer;   // what it brings to a shuffle
+  uint64_t posted;  // the same, kept for the other lanes while it runs on to its next shuffle
+};
+
+inline std::vector<Fiber> fibers(1024);
+inline Fiber* current;
+inline jmp_buf scheduler;
+inline const std::function<void()>* kernel;
+
+inline int thread_rank() { return current - fibers.data(); }
+
+// Switches are by _longjmp, because swapcontext makes a system call each time.
+inline void wait(State state) {
+  current->state = state;
+  if (!_setjmp(current->context)) _longjmp(scheduler, 1);
+}
+
+// Runs the current fiber until it waits. A fiber serves one thread after another, on the same stack.
+inline void resume() {
+  threadIdx = current->index;
+  if (_setjmp(scheduler)) return;
+  if (current->started) _longjmp(current->context, 1);
+  current->started = true;
+  ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = {current->stack.get(), 0, Fiber::kStackBytes};
+  makecontext(&start, [] { for (;;) (*kernel)(), wait(State::done); }, 0);
+  setcontext(&start);
+}
+
+// Waits for the lanes in `mask`, and returns what lane `source` brought. A lane that took no part gives
+// NaN, where a GPU gives anything.
+inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
+  current->mask = mask;
+  current->offer = value;
+  wait(State::at_shuffle);
+  return current->met >> source & 1 ? fibers[thread_rank() / warpSize * warpSize + source].posted : ~uint64_t{0};
+}
+
+// Frees each set of lanes that has gathered at a shuffle. Lanes that have exited are not waited for.
+inline bool release_shuffles(Fiber* warp, int lanes) {
+  unsigned live = 0, waiting = 0;
+  for (int lane = 0; lane < lanes; ++lane) {
+    live |= unsigned{warp[lane].state != State::done} << lane;
+    waiting |= unsigned{warp[lane].state == State::at_shuffle} << lane;
+  }
+  bool released = false;
+  for (int lane = 0; lane < lanes; ++lane) {
+    Fiber& fiber = warp[lane];
+    if (fiber.state != State::at_shuffle || (fiber.mask & live & ~waiting) != 0) continue;
+    fiber.met = fiber.mask & live, fiber.posted = fiber.offer, fiber.state = State::ready;
+    released = true;
+  }
+  if (waiting && !released) report("a shuffle waits for a lane that is at a barrier");
+  return released;
+}
+
+inline void run_warp(Fiber* warp, int lanes, bool reversed) {
+  do {
+    for (int i = 0; i < lanes; ++i) {
+      current = &warp[reversed ? lanes - 1 - i : i];
+      if (current->state == State::ready) resume();
+    }
+  } while (release_shuffles(warp, lanes));
+}
+
+// __shared__ is defined as thread_local, so the library's thread-local segment is all of its static
+// shared memory.
+inline void poison_static_shared_memory() {
+  static thread_local volatile char marker;
+  marker = 0;  // the segment is allocated on first use
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* inside) {
+        for (int i = 0; i < library->dlpi_phnum; ++i) {
+          const auto& segment = library->dlpi_phdr[i];
+          const size_t offset = reinterpret_cast<size_t>(inside) - reinterpret_cast<size_t>(library->dlpi_tls_data);
+          if (segment.p_type != PT_TLS || offset >= segment.p_memsz) continue;
+          memset(library->dlpi_tls_data, 0xff, segment.p_memsz);
+          return 1;
+        }
+        return 0;
+      },
+      const_cast<char*>(&marker));
+}
+
+inline void run_block(const std::function<void()>& body, bool reversed) {
+  const int threads = blockDim.x * blockDim.y * blockDim.z, warps = (threads + warpSize - 1) / warpSize;
+  kernel = &body;
+  poison_static_shared_memory();
+  for (int t = 0; t < threads; ++t) {
+    Fiber& fiber = fibers[t];
+    fiber.index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
+    fiber.state = State::ready;
+  }
+  for (bool at_barrier = true; at_barrier && fault.empty();) {
+    for (int i = 0; i < warps; ++i) {
+      const int first = (reversed ? warps - 1 - i : i) * warpSize;
+      run_warp(&fibers[first], std::min(warpSize, threads - first), reversed);
+    }
+    at_barrier = false;
+    for (int t = 0; t < threads; ++t) {
+      if (fibers[t].state == State::at_barrier) fibers[t].state = State::ready, at_barrier = true;
+    }
+  }
+  if (fault.empty()) return;
+  for (Fiber& fiber : fibers) fiber.started = false;  // they may have stopped half way through the kernel
+}
+
+}  // namespace emulator

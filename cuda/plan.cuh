@@ -1,0 +1,63 @@
+// From run-time facts to a launch: the shape of a block, and the template arguments.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "reduce.cuh"
+#include "row.cuh"
+
+namespace workbench {
+
+struct Plan {
+  int packs;    // a thread
+  int threads;  // a group
+  int groups;   // a block
+  int chunks;   // a row
+
+  dim3 block() const { return dim3(threads, groups); }
+};
+
+template <typename Int>
+constexpr Int ceil_div(Int a, int b) {
+  return (a + b - 1) / b;
+}
+
+// Deals out a row at `packs` packs a thread, in as few chunks as groups of `max_threads` allow. Small
+// groups are stacked, a row each, to make blocks of about `block_threads`.
+inline Plan make_plan(const Columns& columns, int packs, int max_threads, int block_threads) {
+  const int chunks = std::max(1, ceil_div(columns.packs, packs * max_threads));
+  const int needed = std::max(ceil_div(columns.packs, packs * chunks), columns.edges);
+  // Shuffles work on a power of two within a warp, or on whole warps.
+  int threads = 1;
+  while (threads < needed) threads += std::min(threads, kWarpSize);
+  return {packs, threads, chunks == 1 ? std::max(1, block_threads / threads) : 1, chunks};
+}
+
+// Whether any row of x, or of the other inputs, starts off a 16-byte boundary.
+inline bool is_ragged(const Norm& args, std::initializer_list<const void*> others) {
+  const Layout& layout = args.layout;
+  const int64_t steps = args.width | layout.inner_stride | layout.middle_stride | layout.outer_stride;
+  return steps % pack_size(args.dtype) != 0 || !is_aligned(args.x) || !std::all_of(others.begin(), others.end(), is_aligned);
+}
+
+// The with_ functions turn a value into a type and pass that on, so that a generic lambda can name the
+// kernel instance. with_types passes a T and a W: the types of x and of the weight.
+template <typename Launch>
+void with_types(const Norm& args, Launch launch) {
+  const auto with_weight = [&](auto x) { args.fp32_weight ? launch(x, float{}) : launch(x, x); };
+#ifdef SWEEP
+  if (args.dtype == Dtype::fp32) launch(float{}, float{}); else launch(__nv_bfloat16{}, __nv_bfloat16{});
+#else
+  if (args.dtype == Dtype::fp32) with_weight(float{});
+  if (args.dtype == Dtype::bf16) with_weight(__nv_bfloat16{});
+  if (args.dtype == Dtype::fp16) with_weight(__half{});
+#endif
+}
+
+template <auto... kChoices, typename Value, typename Launch>
+void with_one_of(Value value, Launch launch) {
+  ((value == kChoices ? launch(std::integral_constant<Value, kChoices>{}) : void()), ...);
+}
+
+}  // namespace workbench

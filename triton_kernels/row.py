@@ -1,0 +1,104 @@
+"""How rows are dealt out to programs, and a program's loads and stores. Compare cuda/row.cuh.
+
+A program takes a tile of ROWS rows by BLOCK columns. Triton makes 16-byte accesses only where it can prove
+that they are aligned, so ragged rows are cut as in CUDA: a body of whole packs, and a tile of its own for
+the few elements on either side.
+"""
+
+import triton
+import triton.language as tl
+
+NORMAL = tl.constexpr("")  # of the eviction policies
+
+
+@triton.jit
+def take_rows(index, width, ROWS: tl.constexpr, SIZE: tl.constexpr, RAGGED: tl.constexpr):
+    """The index-th set of ROWS rows, and how many elements precede their first 16-byte boundary."""
+    index = index.to(tl.int64)
+    if RAGGED:
+        # Rows SIZE apart are cut alike, so one shifted load of the weight serves them all.
+        first = index // SIZE * (SIZE * ROWS) + index % SIZE
+        row = first + tl.arange(0, ROWS) * SIZE
+        head = ((-first * width) & (SIZE - 1)).to(tl.int32)
+    else:
+        row = index * ROWS + tl.arange(0, ROWS)
+        head = 0
+    return row, head
+
+
+@triton.jit
+def row_offset(layout, row):
+    inner_size, middle_size, inner_stride, middle_stride, outer_stride = layout
+    if inner_size is None:
+        offset = row * inner_stride
+    else:
+        rest = row.to(tl.int32) // inner_size  # a 64-bit division costs several times as much
+        offset = (row - rest * inner_size) * inner_stride
+        offset += (rest % middle_size).to(tl.int64) * middle_stride
+        offset += (rest // middle_size).to(tl.int64) * outer_stride
+    return offset
+
+
+@triton.jit
+def body_tile(
+    layout, row, rows, width, head, packs, chunk, BLOCK: tl.constexpr, SIZE: tl.constexpr, ALIGNED: tl.constexpr
+):
+    """A tile is (offsets in x, offsets in every other tensor, mask, columns, mask of the columns)."""
+    columns = chunk * BLOCK + tl.arange(0, BLOCK)[None, :]
+    inside = columns < packs * SIZE
+    # `// SIZE * SIZE` changes no value. It is the proof of alignment.
+    start = (row * width + head) // SIZE * SIZE
+    x_start = start
+    if layout is not None:
+        x_start = row_offset(layout, row) + head
+        if ALIGNED:
+            x_start = x_start // SIZE * SIZE
+    mask = (row < rows)[:, None] & inside
+    return x_start[:, None] + columns, start[:, None] + columns, mask, head + columns, inside
+
+
+@triton.jit
+def edge_tile(layout, row, rows, width, head, packs, chunk, EDGE: tl.constexpr, SIZE: tl.constexpr):
+    """The head and the tail. They belong to chunk 0, and are masked out in any other."""
+    edge = tl.arange(0, EDGE)[None, :]
+    inside = (edge < width - packs * SIZE) & (chunk == 0)
+    columns = tl.where(edge < head, edge, edge + packs * SIZE)
+    x_start = row * width
+    if layout is not None:
+        x_start = row_offset(layout, row)
+    mask = (row < rows)[:, None] & inside
+    return x_start[:, None] + columns, (row * width)[:, None] + columns, mask, columns, inside
+
+
+@triton.jit
+def load_x(x, tile, EVICT: tl.constexpr = NORMAL):
+    return tl.load(x + tile[0], mask=tile[2], other=0.0, eviction_policy=EVICT).to(tl.float32)
+
+
+@triton.jit
+def load(tensor, tile):
+    return tl.load(tensor + tile[1], mask=tile[2], other=0.0).to(tl.float32)
+
+
+@triton.jit
+def store(tensor, tile, values):
+    tl.store(tensor + tile[1], values.to(tensor.dtype.element_ty), mask=tile[2])
+
+
+@triton.jit
+def load_factor(weight, tile, WEIGHT_OFFSET: tl.constexpr):
+    """weight + WEIGHT_OFFSET, where a missing weight counts as 0."""
+    if weight is None:
+        factor = WEIGHT_OFFSET
+    else:
+        factor = tl.load(weight + tile[3], mask=tile[4], other=0.0).to(tl.float32)
+        if WEIGHT_OFFSET != 0.0:
+            factor += WEIGHT_OFFSET
+    return factor
+
+
+@triton.jit
+def chunk_sum(sums, index, mask, chunks, CHUNKS: tl.constexpr):
+    """Sums what an earlier launch left for each chunk: row `index` of `sums`."""
+    chunk = tl.arange(0, CHUNKS)[None, :]
+    return tl.sum(tl.load(sums + index[:, None] * chunks + chunk, mask[:, None] & (chunk < chunks), 0.0), axis=1)

@@ -1,0 +1,1 @@
+"""Parses and prints. Each command imports what it needs when it runs."""

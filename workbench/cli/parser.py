@@ -1,0 +1,121 @@
+"""The commands and their options. This imports nothing heavy, so that --help and mistakes are quick."""
+
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from pathlib import Path
+from typing import NoReturn
+
+from workbench.cli import values
+from workbench.errors import UsageError
+from workbench.kernels.registry import BUILT_IN, OURS
+from workbench.ops import OPS
+from workbench.ops.shapes import SUITES
+from workbench.runs.plan import ROUNDINGS
+
+_EXIT_STATUS = """exit status:
+  0  all is well
+  1  a kernel is wrong, crashed, hung or did not build, or diff found a regression
+  2  bad usage
+  3  the environment failed, which says nothing about any kernel"""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _add_run_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    kernels = values.names(BUILT_IN, "kernel")
+    add("--only", type=kernels, action="extend", metavar="NAMES", help=f"built-in kernels: {', '.join(BUILT_IN)}")
+    add("--peers", action="store_true", help="also enter torch_compile, liger and cudnn")
+    add("--baseline", metavar="NAME", help="the kernel that yours are measured against (torch)")
+    add("--seed", type=values.number(0, 2**63 - 1, int), default=0, metavar="N", help="of the inputs (0)")
+    add("--require-gpu", action="store_true", help="exit with status 3 rather than emulate")
+    add("--out", type=_path, metavar="DIR", help="the run folder (a new one under reports/)")
+    again = parser.add_mutually_exclusive_group()
+    again.add_argument("--resume", action="store_true", help="do what is left of the run in --out, or of the latest")
+    again.add_argument("--overwrite", action="store_true", help="replace the run in --out")
+    add("--timeout", type=values.seconds, default=300.0, metavar="S", help="after which a call has hung (300)")
+    add("--max-memory", type=values.size, metavar="SIZE", help="refuse a case that needs more, as in 8GiB")
+    add("--jobs", type=values.number(1, 64, int), default=2, metavar="N", help="processes for the fixtures (2)")
+
+
+def _add_op_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--op", type=values.one_of(OPS, "op"), default="forward", help=f"{', '.join(OPS)} (forward)")
+
+
+def _add_bench_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="*", type=_path, metavar="FILE", help="your kernels: .cu or .py")
+    _add_op_option(parser)
+    shapes = parser.add_mutually_exclusive_group().add_argument
+    shapes("--suite", type=values.one_of(SUITES, "suite"), metavar="NAME", help=", ".join(SUITES))
+    shapes("--shape", type=values.shape, action="append", help="as in 4096x4096; repeatable")
+    shapes("--inputs", type=_path, metavar="FILE", help="safetensors with x and weight, or from model --save-inputs")
+    add("--dtype", type=values.dtypes, action="extend", metavar="NAMES", help="fp32, bf16, fp16")
+    add("--eps", type=values.number(0, 1e30), metavar="E", help="(1e-6)")
+    add("--rounding", type=values.one_of(ROUNDINGS, "rounding"), help=f"{', '.join(ROUNDINGS)} (once)")
+    add("--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck and racecheck")
+    add("--scheduler", metavar="ADDRESS", help="spread the cases over a Dask cluster; `local` starts one")
+    _add_run_options(parser)
+
+
+def _add_model_options(parser: ArgumentParser) -> None:
+    add, positive = parser.add_argument, values.number(1, 1 << 16, int)
+    add("model", metavar="NAME_OR_FOLDER", help="a Hugging Face model")
+    prompts = parser.add_mutually_exclusive_group().add_argument
+    prompts("--prompt", action="append", metavar="TEXT", help="repeatable")
+    prompts("--prompts", type=_path, metavar="FILE", help="UTF-8 text, one prompt a line")
+    add("--save-inputs", type=_path, metavar="FILE", help="write what reached the norms, for compare --inputs")
+    add("--random-weights", action="store_true", help="build the model from its config.json alone")
+    add("--dtype", type=values.dtypes, default=["bf16"], metavar="NAME", help="(bf16)")
+    add("--batch", type=positive, default=8, metavar="N", help="completions in a rollout and a step (8)")
+    add("--tokens", type=positive, default=128, metavar="N", help="in each completion (128)")
+    add("--layers", type=positive, metavar="N", help="keep only the first N layers")
+    _add_run_options(parser)
+
+
+def _add_explain_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kernels", nargs="+", metavar="KERNEL", help=f"{', '.join(OURS)}, or a file")
+    add("--shape", type=values.shape, default="4096x4096", help="(4096x4096)")
+    add("--dtype", type=values.dtypes, default=["bf16"], metavar="NAME", help="(bf16)")
+    _add_op_option(parser)
+    add("--arch", type=values.architecture, metavar="SM", help="compile for this, with no GPU (sm_90)")
+    add("--profile", action="store_true", help="add Nsight Compute's counters")
+    add("--out", type=_path, metavar="DIR", help="for the table, the PTX and the SASS (a new one under reports/)")
+
+
+def make_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    """The main parser, and that of each command."""
+    parser = _Parser(
+        prog="python -m workbench",
+        description="Is an RMSNorm kernel right, and is it faster?",
+        epilog=_EXIT_STATUS,
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    _add_bench_options(command("compare", "validate, time and rank; FILEs join the built-in kernels"))
+    _add_bench_options(command("validate", "correctness alone: the FILEs, or else the built-in kernels"))
+
+    add = command("diff", "find regressions between two runs").add_argument
+    add("old", type=_path, metavar="OLD")
+    add("new", type=_path, metavar="NEW")
+    add("--threshold", type=values.percentage, default=0.03, metavar="PERCENT", help="slowdown to allow (3%%)")
+
+    add = command("report", "draw a run's tables and plots again, or several runs side by side").add_argument
+    add("runs", nargs="+", type=_path, metavar="RUN")
+    add("--out", type=_path, metavar="DIR", help="(the run's own folder; for several, a new one under reports/)")
+
+    _add_explain_options(command("explain", "show what the compilers made of kernels"))
+    _add_model_options(command("model", "try the kernels inside a Hugging Face model"))
+    command("doctor", "say what is installed, which kernels can run, and how to get the rest")
+    return parser, dict(commands.choices)

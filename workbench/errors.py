@@ -1,0 +1,28 @@
+"""The failures that are reported in one line, and the exit status of each."""
+
+import errno
+
+OK, KERNEL_FAILED, BAD_USAGE, ENVIRONMENT_FAILED = range(4)
+
+
+class UsageError(ValueError):
+    """The request cannot be carried out as it was written."""
+
+
+class EnvironmentFailure(RuntimeError):
+    """The disk, the memory, the toolchain or a download failed. This says nothing about any kernel."""
+
+
+class BuildFailure(RuntimeError):
+    """A compiler rejected a kernel's source."""
+
+
+def is_environmental(error: BaseException) -> bool:
+    """Whether the machine ran out of something, in whichever library's words."""
+    exhausted = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOMEM, errno.EMFILE)
+    words = ("out of memory", "can't allocate memory", "No space left on device", "Disk quota exceeded")
+    return (
+        isinstance(error, EnvironmentFailure | MemoryError)
+        or (isinstance(error, OSError) and error.errno in exhausted)
+        or any(phrase in str(error) for phrase in words)
+    )

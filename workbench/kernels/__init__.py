@@ -1,0 +1,1 @@
+"""Who computes it: the registry, the builds, the emulators, the peers and users' files."""

@@ -1,0 +1,79 @@
+"""Loads a user's .cu file and calls its C entry points through ctypes, which needs no binding to compile."""
+
+import ctypes
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.errors import BuildFailure, EnvironmentFailure
+from workbench.kernels.build import Recipe, installed_architectures, load_library
+from workbench.kernels.emulation import emulated_recipe, stage
+from workbench.kernels.kernel import Kernel, Misbehaviour
+from workbench.kernels.sources import read_source, with_dependencies
+
+ENTRY_POINTS = {torch.float32: "rms_norm_fp32", torch.bfloat16: "rms_norm_bf16", torch.float16: "rms_norm_fp16"}
+EMULATED_STREAM = 0x57  # emulator::caller_stream
+
+_BEYOND_THE_EMULATOR = re.compile(r"\basm\b|cooperative_groups|cluster|\b(cub|thrust|nvcuda|cuda)::|<(cub|cuda)/")
+# torch switches these off for its own half types. A file that was written for plain nvcc expects them.
+_HALF_OPERATORS = ["HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS"]
+
+
+def gpu_recipe(path: Path, architectures: tuple[str, ...]) -> Recipe:
+    files = with_dependencies(path)
+    flags = ["-O3", "-lineinfo", "-Ibeside", *(f"-U__CUDA_NO_{name}__" for name in _HALF_OPERATORS)]
+    return Recipe("file", files, lambda folder: stage(files, [path], folder, False), architectures, cuda_cflags=flags)
+
+
+def _build_emulated(path: Path) -> Path:
+    """Where g++ fails, the fault is the file's only if nvcc would have failed too."""
+    files = with_dependencies(path)
+    try:
+        return load_library(emulated_recipe("file_emulated", files, [path]))
+    except BuildFailure as failure:
+        try:
+            load_library(gpu_recipe(path, ("90",)))
+        except EnvironmentFailure:
+            if not any(_BEYOND_THE_EMULATOR.search(read_source(file)) for file in files):
+                raise failure from None
+        first = str(failure).partition("\n")[0]
+        raise NotImplementedError(f"it needs a GPU, as the emulator cannot build it: {first}") from None
+
+
+def _raise_any_error(library: ctypes.CDLL, on_gpu: bool) -> None:
+    if on_gpu:
+        if code := library.cudaGetLastError():
+            raise RuntimeError(f"CUDA error: {library.cudaGetErrorString(code).decode()}")
+    elif fault := library.emulator_finish().decode():
+        kinds = {"stream": Misbehaviour, "unsupported": NotImplementedError}
+        raise kinds.get(fault.partition(":")[0], RuntimeError)(fault)
+
+
+def _call(library: ctypes.CDLL, entries: dict[torch.dtype, Any], x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    if x.dtype not in entries:
+        raise NotImplementedError(f"it does not export {ENTRY_POINTS[x.dtype]}")
+    if x.requires_grad:
+        raise NotImplementedError("a .cu file enters the forward op alone")
+    x, width = x.contiguous(), x.shape[-1]
+    y = torch.empty_like(x)
+    stream = torch.cuda.current_stream().cuda_stream if x.is_cuda else EMULATED_STREAM
+    entries[x.dtype](x.data_ptr(), weight.data_ptr(), y.data_ptr(), x.numel() // width, width, eps, stream)
+    _raise_any_error(library, x.is_cuda)
+    return y
+
+
+def load(path: Path, on_gpu: bool) -> Kernel:
+    built = load_library(gpu_recipe(path, installed_architectures())) if on_gpu else _build_emulated(path)
+    library = ctypes.CDLL(str(built))
+    entries = {dtype: getattr(library, name) for dtype, name in ENTRY_POINTS.items() if hasattr(library, name)}
+    if not entries:
+        raise BuildFailure(f'{path.name} exports none of {", ".join(ENTRY_POINTS.values())}; is extern "C" missing?')
+    for entry in entries.values():
+        entry.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64, ctypes.c_float, ctypes.c_void_p]
+        entry.restype = None
+    (library.cudaGetErrorString if on_gpu else library.emulator_finish).restype = ctypes.c_char_p
+    return Kernel({"rms_norm": functools.partial(_call, library, entries)})

@@ -1,0 +1,70 @@
+"""The kernels that can enter a run, described without loading them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import UsageError
+from workbench.kernels.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
+
+MAX_FILE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    origin: str  # ours, pytorch, peer or file
+    language: str = ""
+    strategy: str = ""
+    path: str = ""  # of a user's file, as it was typed
+    key: str | None = None  # in that file's KERNELS
+
+
+OURS = {
+    entry.name: entry
+    for entry in (
+        Entry("cuda_fused", "ours", "CUDA", "fused"),
+        Entry("cuda_two_stage", "ours", "CUDA", "two_stage"),
+        Entry("triton_fused", "ours", "Triton", "fused"),
+        Entry("triton_two_stage", "ours", "Triton", "two_stage"),
+    )
+}
+DEFAULT = {**OURS, "torch": Entry("torch", "pytorch")}
+PEERS = {name: Entry(name, "peer") for name in ("torch_compile", "liger", "cudnn")}
+BUILT_IN = {**DEFAULT, **PEERS}
+RESERVED = {*BUILT_IN, "auto", "floor", "twin"}
+
+
+def source_files(entry: Entry, folder: Path = Path()) -> list[Path]:
+    """The files that make up a kernel. `folder` is what a user's path is relative to."""
+    if entry.origin == "file":
+        return with_dependencies((folder / entry.path).resolve())
+    if entry.origin == "ours":
+        return cuda_sources() if entry.language == "CUDA" else triton_sources()
+    return [PACKAGE / "kernels" / ("peers.py" if entry.origin == "peer" else "pytorch.py")]
+
+
+def source_checksum(entry: Entry) -> str:
+    return checksum(source_files(entry))
+
+
+def file_entries(paths: Sequence[Path]) -> list[Entry]:
+    """An entry for each file, named by its stem, or by as much more of its path as tells it apart."""
+    for path in paths:
+        if not path.is_file():
+            raise UsageError(f"{path} is a folder; name the files in it" if path.is_dir() else f"{path}: no such file")
+        if path.suffix.lower() not in (".py", ".cu"):
+            raise UsageError(f"{path}: a kernel is a .py or a .cu file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a kernel's file")
+    unique = {path.resolve(): path for path in paths}
+    spellings = {
+        path: [path.stem, path.name, f"{real.parent.name}/{path.stem}", f"{real.parent.name}/{path.name}", str(real)]
+        for real, path in unique.items()
+    }
+    uses = Counter(name for names in spellings.values() for name in set(names))
+    return [
+        Entry(next(name for name in names if uses[name] == 1 and name not in RESERVED), "file", path=str(path))
+        for path, names in spellings.items()
+    ]

@@ -1,0 +1,89 @@
+"""`rms_norm` and `add_rms_norm`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from workbench.kernels import pytorch
+from workbench.nn.arguments import check_options, check_tensors
+from workbench.nn.operators import EagerNorm, forward_op, needs_dispatcher, run_forward
+
+_DEFAULT_EPS = torch.finfo(torch.float32).eps
+
+
+def _norm(
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor | None,
+    eps: float | None,
+    kernel: str,
+    weight_offset: float,
+    rounding: str,
+) -> Sequence[Tensor]:
+    check_options(kernel, rounding)
+    check_tensors(x, residual, weight)
+    if eps is None:
+        eps = _DEFAULT_EPS
+    elif not eps >= 0:
+        raise ValueError(f"eps is {eps}, but must be 0 or more")
+    round_first = rounding == "llama"
+
+    if not x.is_cuda and kernel != "auto" and kernel != "torch" and x.device.type not in ("cpu", "meta"):
+        raise ValueError(f"x is on {x.device}, but {kernel} runs on CUDA devices and, emulated, on the CPU")
+    if kernel == "torch" or (kernel == "auto" and not x.is_cuda):
+        summed = x if residual is None else x + residual
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+            return pytorch.rms_norm(summed, weight, eps, weight_offset, round_first), summed
+
+    arguments = (x, residual, weight, float(eps), float(weight_offset), round_first, kernel)
+    if needs_dispatcher(x):
+        return forward_op(*arguments)  # type: ignore[no-any-return]
+    tracked = torch.is_grad_enabled() and (
+        x.requires_grad
+        or (weight is not None and weight.requires_grad)
+        or (residual is not None and residual.requires_grad)
+    )
+    # Forward-mode differentiation must reach autograd too, to be refused there and not silently dropped.
+    return EagerNorm.apply(*arguments) if tracked or forward_ad._current_level >= 0 else run_forward(*arguments)
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: float | None = 1e-6,
+    *,
+    kernel: str = "auto",
+    weight_offset: float = 0.0,
+    rounding: str = "once",
+) -> Tensor:
+    """x * rsqrt(mean(x^2) + eps) * (weight + weight_offset) over the last dimension, computed in fp32.
+
+    The result has x's dtype, also with an fp32 weight and under autocast.
+
+    Args:
+        eps: None means fp32's machine epsilon, as in `torch.nn.RMSNorm`.
+        kernel: `auto`, `cuda_fused`, `cuda_two_stage`, `triton_fused`, `triton_two_stage` or `torch`.
+            A named kernel runs or raises; on CPU tensors it is emulated.
+        weight_offset: 1.0 for Gemma.
+        rounding: `once`, or `llama` to round to x's dtype before the weight is applied as well.
+    """
+    return _norm(x, None, weight, eps, kernel, weight_offset, rounding)[0]
+
+
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    eps: float | None = 1e-6,
+    *,
+    kernel: str = "auto",
+    weight_offset: float = 0.0,
+    rounding: str = "once",
+) -> tuple[Tensor, Tensor]:
+    """(rms_norm(summed), summed), where summed = x + residual as rounded to x's dtype."""
+    if not isinstance(residual, Tensor):
+        raise TypeError(f"residual is {type(residual).__name__}, but must be a tensor")
+    normed, summed = _norm(x, residual, weight, eps, kernel, weight_offset, rounding)
+    return normed, summed

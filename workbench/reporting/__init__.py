@@ -1,0 +1,1 @@
+"""Tables, plots and diffs, drawn from stored runs. Imports no torch."""

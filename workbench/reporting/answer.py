@@ -1,0 +1,113 @@
+"""The short answer that opens the report and ends the terminal's output. Plain text."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from statistics import geometric_mean
+
+from workbench.kernels.registry import Entry
+from workbench.reporting.results import CaseResult, by_card, passed_nothing, statuses, verdicts_of
+from workbench.reporting.text import count
+from workbench.runs.records import Run
+from workbench.timing.statistics import Times, outcome, ratio
+from workbench.validation.verdict import FAULTS
+
+Side = Callable[[CaseResult], Times | None]
+
+
+def best_of(names: Sequence[str]) -> Side:
+    """In each case, the times of whichever of these kernels is fastest there."""
+
+    def side(result: CaseResult) -> Times | None:
+        return min((times for name, times in result.times.items() if name in names), key=geometric_mean, default=None)
+
+    return side
+
+
+def auto(result: CaseResult) -> Times | None:
+    return result.times.get(result.record.auto or "")
+
+
+def duel(results: Sequence[CaseResult], first: str, mine: Side, second: str, theirs: Side) -> Iterator[str]:
+    """One sentence, if there is any case that both sides ran."""
+    pairs = [(a, b) for result in results if (a := mine(result)) and (b := theirs(result))]
+    if not pairs:
+        return
+    tally = Counter(outcome(a, b) for a, b in pairs)
+    speed = geometric_mean(ratio(b, a).mid for a, b in pairs)
+    score = [count(tally["win"], "win"), count(tally["tie"], "tie"), count(tally["loss"], "loss", "losses")]
+    score += [f"{tally['undecided']} undecided"] if tally["undecided"] else []
+    yield (
+        f"{first} against {second}: {', '.join(score)}; "
+        f"{speed:.3f} times as fast in geometric mean over {count(len(pairs), 'case')}."
+    )
+
+
+def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
+    plan = run.header.plan
+
+    def where(test: Callable[[Entry], bool]) -> Side:
+        return best_of([entry.name for entry in plan.kernels if test(entry)])
+
+    for entry in plan.kernels:
+        if entry.origin == "file" and plan.baseline not in (None, entry.name):
+            yield from duel(results, entry.name, best_of([entry.name]), str(plan.baseline), best_of([str(plan.baseline)]))
+    triton, cuda = where(lambda e: e.language == "Triton"), where(lambda e: e.language == "CUDA")
+    yield from duel(results, "Triton", triton, "CUDA (the better kernel of each)", cuda)
+    fused, two_stage = where(lambda e: e.strategy == "fused"), where(lambda e: e.strategy == "two_stage")
+    yield from duel(results, "Fused", fused, "two-stage (the better kernel of each)", two_stage)
+    if plan.baseline and not any(entry.origin == "ours" and entry.name == plan.baseline for entry in plan.kernels):
+        yield from duel(results, "auto", auto, plan.baseline, best_of([plan.baseline]))
+    if peers := [entry.name for entry in plan.kernels if entry.origin == "peer"]:
+        yield from duel(results, "auto", auto, "the best public kernel of each case", best_of([*peers, "torch"]))
+        for peer in peers:
+            yield from duel(results, "The better Triton kernel", triton, peer, best_of([peer]))
+    if noisy := [str(result.record.case) for result in results if result.noisy]:
+        yield f"Noisy, as a kernel beat its own twin: {', '.join(noisy)}."
+    if eager := [result for result in results if result.record.samples and result.record.samples.method == "eager"]:
+        causes = sorted({name for result in eager if result.record.samples for name in result.record.samples.uncapturable})
+        yield (
+            f"{', '.join(causes)} cannot be captured in a graph, so in {count(len(eager), 'case')} every kernel "
+            "was timed by eager calls, which include the host's cost."
+        )
+
+
+def _correctness(run: Run) -> Iterator[str]:
+    overall, sound = statuses(run), []
+    for entry in run.header.plan.kernels:
+        own = {dtype: status for (name, dtype), status in overall.items() if name == entry.name}
+        for status in (*FAULTS, "environment"):
+            if dtypes := [dtype for dtype in own if own[dtype] == status]:
+                words = {"wrong": "is wrong", "build_failed": "did not build", "timeout": "timed out"}
+                words |= {"crashed": "crashed", "environment": "was not judged, as the environment failed,"}
+                yield f"{entry.name} {words[status]} in {', '.join(dtypes)}."
+        if passed := [dtype for dtype in own if own[dtype] == "pass"]:
+            sound.append(entry.name if len(passed) == len(own) else f"{entry.name} ({', '.join(passed)})")
+    if sound:
+        yield f"Right on every element that they computed: {', '.join(sound)}."
+
+
+def _left_out(run: Run) -> Iterator[str]:
+    nothing = passed_nothing(run)
+    for entry in run.header.plan.kernels:
+        verdicts = list(verdicts_of(run, entry.name))
+        declined = [(r.case, v.message) for r, v in verdicts if v.status == "unsupported" or (v.status == "pass" and v.message)]
+        if not declined:
+            continue
+        dtypes = dict.fromkeys(case.dtype for case, _ in declined)
+        whole = [d for d in dtypes if all(v.status == "unsupported" for r, v in verdicts if r.case.dtype == d)]
+        parts = [f"all of {dtype}" for dtype in whole] + [str(case) for case, _ in declined if case.dtype not in whole]
+        listed = ", ".join(parts[:4]) + (f" and {len(parts) - 4} more" if len(parts) > 4 else "")
+        subject = f"{entry.name} passed nothing" if entry.name in nothing else f"Left out for {entry.name}"
+        yield f"{subject}: {listed} ({declined[0][1].partition(chr(10))[0][:200]})."
+
+
+def answer(run: Run, results: list[CaseResult]) -> list[str]:
+    plan, lines, cards = run.header.plan, [], by_card(results)
+    if missing := len([case for case in plan.cases if case not in run.records]):
+        lines.append(f"Unfinished: {missing} of {len(plan.cases)} cases are left. --resume runs them.")
+    for card, on_card in cards.items():
+        lines += [f"{card}: {line}" if len(cards) > 1 else line for line in _speed(run, on_card)]
+    lines += [*_correctness(run), *_left_out(run), *run.header.notes]
+    if any(record.card is None for record in run.records.values()):
+        lines.append("No GPU: the kernels were emulated on the CPU, so there are errors and no times.")
+    return lines

@@ -1,0 +1,136 @@
+"""The regression gate: did a kernel that was right go wrong, or become slower?"""
+
+from dataclasses import dataclass
+
+from workbench import errors
+from workbench.reporting.results import CaseResult, Row, case_results, statuses
+from workbench.reporting.text import bullets, count, document, table
+from workbench.runs.records import Run
+from workbench.runs.resuming import differences, versions
+from workbench.timing.samples import FLOOR
+from workbench.timing.statistics import Interval, quotients, unpaired_ratio
+from workbench.validation.verdict import FAULTS
+
+_REGRESSIONS = ("now fails", "missing", "slower")
+_NO_DATA = "no data"
+
+
+@dataclass(frozen=True)
+class Change:
+    case: str
+    kernel: str
+    old: str
+    new: str
+    finding: str
+    ratio: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    notes: list[str]
+    threshold: float
+
+    @property
+    def exit_status(self) -> int:
+        findings = {change.finding for change in self.changes}
+        if findings & set(_REGRESSIONS):
+            return errors.KERNEL_FAILED
+        return errors.ENVIRONMENT_FAILED if _NO_DATA in findings or not findings else errors.OK
+
+
+def _shown(row: Row | None) -> str:
+    if row and row.time and row.over_floor:
+        return f"{row.time.mid:.2f} µs, {row.over_floor.mid:.3f} x floor"
+    return row.status if row else "absent"
+
+
+def _speed(old: CaseResult, new: CaseResult, kernel: str, threshold: float, alpha: float) -> tuple[str, Interval | None]:
+    before, after = old.record.samples, new.record.samples
+    if kernel not in old.times or kernel not in new.times or not before or not after:
+        return ("passes" if (kernel in old.times) == (kernel in new.times) else _NO_DATA), None
+    # Clocks and temperature move a whole run, floor and all. So each time counts against its own floor.
+    ratio = unpaired_ratio(*(quotients(s.block_us[kernel], s.block_us[FLOOR]) for s in (after, before)), alpha)
+    if old.record.card != new.record.card:
+        return "other card", ratio
+    if before.method != after.method:
+        return _NO_DATA, ratio
+    if ratio.low > 1 + threshold:
+        return "slower", ratio
+    return "faster" if ratio.high < 1 / (1 + threshold) else "same", ratio
+
+
+def _key(result: CaseResult) -> str:
+    case = result.record.case
+    return str(case) if case.rounding == "once" else f"{case} ({case.rounding})"
+
+
+def _status_changes(old: Run, new: Run) -> list[Change]:
+    """Failures in any case, fixtures included."""
+    before, after, changes = statuses(old), statuses(new), []
+    for (kernel, dtype), status in before.items():
+        now = after.get((kernel, dtype), "absent")
+        if status == "pass" and now in FAULTS:
+            changes.append(Change(f"{dtype}, all cases", kernel, status, now, "now fails"))
+        elif "environment" in (status, now):
+            changes.append(Change(f"{dtype}, all cases", kernel, status, now, _NO_DATA))
+    for case, record in old.records.items():
+        verdicts = new.records[case].verdicts if case in new.records else {}
+        for kernel, verdict in record.verdicts.items() if case.screens else ():
+            if verdict.status == "pass" and kernel in verdicts and verdicts[kernel].status == "unsupported":
+                changes.append(Change(str(case), kernel, "pass", "unsupported", "missing"))
+    return changes
+
+
+def diff(old: Run, new: Run, threshold: float) -> Diff:
+    if old.header.plan.op != new.header.plan.op:
+        raise errors.UsageError(f"the old run is of --op {old.header.plan.op}, and the new one of {new.header.plan.op}")
+    before, after = ({_key(result): result for result in case_results(run)} for run in (old, new))
+    # Bonferroni: with this many comparisons, the chance of any false alarm stays under 5%.
+    alpha = 0.05 / max(1, sum(len(result.times) for result in before.values()))
+    changes = _status_changes(old, new)
+    for key, result in before.items():
+        for kernel, row in result.rows.items():
+            now, ratio = after[key].rows.get(kernel) if key in after else None, None
+            if "environment" in (row.status, now and now.status):
+                finding = _NO_DATA
+            elif row.status != "pass":
+                finding = "now passes" if now and now.status == "pass" else "did not pass before"
+            elif now is None or now.status == "unsupported":
+                finding = "missing"
+            elif now.status != "pass":
+                finding = "now fails"
+            else:
+                finding, ratio = _speed(result, after[key], kernel, threshold, alpha)
+            changes.append(Change(key, kernel, _shown(row), _shown(now), finding, ratio))
+    for name, run in (("old", old), ("new", new)):
+        if left := sum(case not in run.records for case in run.header.plan.cases):
+            changes.append(Change(f"{count(left, 'case')} left in the {name} run", "", "", "", _NO_DATA))
+
+    notes = [f"Versions differ: {change}." for change in differences(versions(old.header), versions(new.header))]
+    if any(change.finding == "other card" for change in changes):
+        notes.append("The cards differ, so speed is shown and not judged.")
+    if not any(result.times for result in (*before.values(), *after.values())):
+        notes.append("Neither run has times, so only correctness was compared.")
+    return Diff(changes, notes, threshold)
+
+
+def render(result: Diff) -> str:
+    def found(*findings: str) -> int:
+        return sum(change.finding in findings for change in result.changes)
+
+    headline = {
+        errors.OK: f"No regression in {count(len(result.changes), 'comparison')}",
+        errors.KERNEL_FAILED: count(found(*_REGRESSIONS), "regression"),
+        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished, its environment failed, or its times have no match",
+    }[result.exit_status]
+    rows = []
+    for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != _NO_DATA)):
+        ratio = change.ratio
+        percent = f"{ratio.mid - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})" if ratio else ""
+        rows.append([change.finding, change.case, change.kernel, change.old, change.new, percent])
+    return document(
+        f"**{headline}** (threshold {result.threshold * 100:g}%).",
+        bullets(result.notes),
+        table(["finding", "case", "kernel", "old", "new", "change in time over floor"], rows),
+    )

@@ -1,0 +1,2 @@
+def model_answer(run): return []
+def model_sections(run): return []

@@ -1,0 +1,69 @@
+"""Time over the floor, by shape."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
+
+from workbench.reporting.results import CaseResult
+
+_CEILING = 4.0  # slower kernels are drawn at the edge, so that the contest near the floor can be seen
+_STYLES = {
+    "cuda_fused": ("#007a3d", "o"),
+    "cuda_two_stage": ("#6cc08b", "s"),
+    "triton_fused": ("#0050c8", "o"),
+    "triton_two_stage": ("#7fb2ff", "s"),
+    "torch": ("#555555", "x"),
+}
+_OTHERS = [("#d55e00", "D"), ("#cc79a7", "^"), ("#e69f00", "v"), ("#7b3294", "P"), ("#8c510a", "*"), ("#00a0a0", "h")]
+
+
+def _label(result: CaseResult) -> str:
+    return str(result.record.case.shape).removesuffix(" (strided)")
+
+
+def plot(groups: Mapping[str, Sequence[CaseResult]], path: Path) -> None:
+    """A row of panels for each group, such as a card, and a column for each dtype."""
+    results = [result for group in groups.values() for result in group]
+    dtypes = list(dict.fromkeys(result.record.case.dtype for result in results))
+    shapes = list(dict.fromkeys(map(_label, results)))
+    kernels = list(dict.fromkeys(name for result in results for name in result.times))
+    others = cycle(_OTHERS)
+    styles = {name: _STYLES.get(name) or next(others) for name in kernels}
+
+    size = (2 + 3.6 * len(dtypes), min(60.0, 0.8 + len(groups) * (0.9 + 0.3 * len(shapes)) + 0.06 * len(kernels)))
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(len(groups), len(dtypes), sharex=True, sharey=True, squeeze=False)
+    handles, lowest = {}, 0.9
+    for (title, group), row in zip(groups.items(), panels, strict=True):
+        for dtype, axes in zip(dtypes, row, strict=True):
+            for result in (result for result in group if result.record.case.dtype == dtype):
+                for name, own in result.rows.items():
+                    if not own.over_floor:
+                        continue
+                    y = shapes.index(_label(result)) + 0.6 * ((kernels.index(name) + 0.5) / len(kernels) - 0.5)
+                    (color, marker), over = styles[name], own.over_floor
+                    lowest = min(lowest, 0.95 * over.low)
+                    if over.mid > _CEILING:
+                        axes.plot(_CEILING, y, ">", color=color, markersize=5)
+                    else:
+                        axes.plot([over.low, over.high], [y, y], color=color, linewidth=1)
+                        (handles[name],) = axes.plot(over.mid, y, marker, color=color, markersize=4.5)
+            axes.set_title(f"{title}, {dtype}", fontsize=10, parse_math=False)
+            axes.set_xscale("log")
+            axes.xaxis.set(major_locator=FixedLocator([0.5, 0.75, 1, 1.2, 1.5, 2, 3, 4]), minor_locator=NullLocator())
+            axes.xaxis.set_major_formatter(ScalarFormatter())
+            axes.axvline(1, color="black", linewidth=0.8)
+            axes.grid(axis="x", color="#dddddd")
+            for stripe in range(0, len(shapes), 2):
+                axes.axhspan(stripe - 0.5, stripe + 0.5, color="#f4f4f4", zorder=0)
+    panels[0, 0].set_yticks(range(len(shapes)), shapes)
+    panels[0, 0].set(xlim=(lowest, _CEILING * 1.06), ylim=(len(shapes) - 0.5, -0.5))
+    figure.supxlabel(f"time over the floor (lower is better; ▶ is over {_CEILING:g})", fontsize=10)
+    if handles:
+        legend = figure.legend(list(handles.values()), ["."] * len(handles), loc="outside upper center", ncols=4, frameon=False)
+        for label, name in zip(legend.get_texts(), handles, strict=True):
+            label.set(text=name, parse_math=False)  # set afterwards, as a legend drops names that start with _
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,47 @@
+"""Several runs in one report, as from different cards. Each is measured against its own floor."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from workbench.errors import UsageError
+from workbench.reporting import tables
+from workbench.reporting.plots import plot
+from workbench.reporting.report import PLOT, short_answer
+from workbench.reporting.results import CaseResult, Row, case_results
+from workbench.reporting.text import bullets, code_block, document, escape, table
+from workbench.runs.records import Run
+
+
+def _cell(row: Row | None) -> str:
+    if row and row.time and row.over_floor:
+        return f"{row.time.mid:.2f} ({row.over_floor.mid:.2f})"
+    return row.status if row else ""
+
+
+def write_side_by_side(runs: Mapping[str, Run], folder: Path) -> Path:
+    if len(ops := {run.header.plan.op for run in runs.values()}) > 1:
+        raise UsageError(f"these runs are of different ops ({', '.join(sorted(ops))}), which cannot stand side by side")
+    columns: dict[str, dict[str, CaseResult]] = {}
+    for name, run in runs.items():
+        for result in case_results(run):
+            columns.setdefault(f"{result.record.card or 'emulated'} ({name})", {})[str(result.record.case)] = result
+    cases = dict.fromkeys(case for column in columns.values() for case in column)
+    kernels = dict.fromkeys(entry.name for run in runs.values() for entry in run.header.plan.kernels)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    blocks = [f"# RMSNorm {ops.pop()}, side by side"]
+    for name, run in runs.items():
+        blocks += [f"**{escape(name)}**", bullets(short_answer(run))]
+    timed = {title: [result for result in column.values() if result.times] for title, column in columns.items()}
+    if any(timed.values()):
+        plot({title.replace(" (", "\n("): results for title, results in timed.items() if results}, folder / PLOT)
+        blocks.append(f"![Time over the floor, by shape]({PLOT})")
+    blocks.append("Each cell is a time in µs and, in brackets, its multiple of that run's own floor.")
+    for kernel in kernels:
+        rows = [[case, *(_cell(c[case].rows.get(kernel) if case in c else None) for c in columns.values())] for case in cases]
+        blocks += [f"## {escape(kernel)}", table(["case", *columns], rows)]
+    for name, run in runs.items():
+        blocks += [f"## The run {escape(name)}", tables.provenance(run), code_block(run.header.command)]
+    path = folder / "report.md"
+    path.write_text(document(*blocks), encoding="utf-8")
+    return path

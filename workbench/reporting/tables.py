@@ -1,0 +1,116 @@
+"""The tables of a report, in GitHub's markdown."""
+
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+
+from workbench.reporting.results import CaseResult, statuses, verdicts_of
+from workbench.reporting.text import escape, spread, table
+from workbench.runs.records import Run
+from workbench.runs.resuming import versions
+from workbench.timing.statistics import outcome
+from workbench.validation.verdict import Verdict
+
+
+def _error(verdicts: Sequence[Verdict]) -> tuple[str, str]:
+    measured = [(v.max_error, v.tolerance_used or 0.0) for v in verdicts if v.max_error is not None]
+    if not measured:
+        return "", ""
+    return f"{max(error for error, _ in measured):.1e}", f"{max(used for _, used in measured):.3g}"
+
+
+def overview(results: Sequence[CaseResult]) -> str:
+    """Each kernel's time as a multiple of the floor."""
+    kernels = list(results[0].rows)
+    rows: list[list[object]] = []
+    for result in results:
+        cells = [f"{row.over_floor.mid:.2f}" if row.over_floor else row.status for row in result.rows.values()]
+        rows.append([result.record.case, result.floor and f"{result.floor.mid:.1f}", *cells, result.record.auto])
+    means = []
+    for name in kernels:
+        ratios = [over.mid for result in results if (over := result.rows[name].over_floor)]
+        partial = f" ({len(ratios)} cases)" if len(ratios) < len(results) else ""
+        means.append(f"{geometric_mean(ratios):.3f}{partial}" if ratios else "")
+    return table(["case", "floor µs", *kernels, "auto runs"], [*rows, ["geometric mean", "", *means, ""]])
+
+
+def sweeps(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
+    """For each file with KERNELS, its best variant in each case."""
+    entries = [entry for entry in run.header.plan.kernels if entry.key is not None]
+    for path in dict.fromkeys(entry.path for entry in entries):
+        names, rows = [entry.name for entry in entries if entry.path == path], []
+        for result in results:
+            if times := {name: own for name, own in result.times.items() if name in names}:
+                best = min(times, key=lambda name: geometric_mean(times[name]))
+                level = [name for name in times if name != best and outcome(times[best], times[name]) != "win"]
+                rows.append([result.record.case, best, f"{geometric_mean(times[best]):.2f}", ", ".join(level)])
+        if rows:
+            yield f"The best variant of {escape(path)}:\n\n" + table(["case", "best", "µs", "not told apart from it"], rows)
+
+
+def ranking(result: CaseResult) -> str:
+    record, samples = result.record, result.record.samples
+    assert samples is not None and result.floor is not None
+    facts = [f"Floor {spread(result.floor)} µs", f"{samples.method} timing"]
+    facts.append("inputs in the L2 cache" if samples.cache == "L2" else "cache cold")
+    facts += [f"clock {min(samples.sm_mhz)} to {max(samples.sm_mhz)} MHz"] if any(samples.sm_mhz) else []
+    facts += [f"throttled by {', '.join(samples.throttled)}"] if samples.throttled else []
+    facts += [f"outputs at other addresses: {', '.join(samples.own_addresses)}"] if samples.own_addresses else []
+    facts += ["NOISY: a kernel beat its own twin"] if result.noisy else []
+    rows = []
+    for row in sorted(result.rows.values(), key=lambda row: (row.rank or len(result.rows) + 1, row.time and row.time.mid or 0)):
+        speed = [row.status, "", "", ""]
+        if row.time and row.over_floor:
+            rate, host = samples.bytes_moved / row.time.mid / 1e3, samples.host_us[row.kernel]
+            speed = [spread(row.time), f"{rate:.0f}", f"{row.over_floor.mid:.3f}", f"{host:.1f}"]
+        rows.append([row.rank, row.kernel, *speed, *_error([row.verdict])])
+    headers = ["rank", "kernel", "µs (95% interval)", "GB/s", "x floor", "host µs", "worst error", "of tolerance"]
+    return f"### {escape(str(record.case))}\n\n{escape('; '.join(facts))}.\n\n{table(headers, rows)}"
+
+
+def errors_by_case(results: Sequence[CaseResult]) -> str:
+    """For the cases that were not timed."""
+    rows = []
+    for result in results:
+        cells = [f"{row.status} {_error([row.verdict])[0]}" for row in result.rows.values()]
+        whole = result.record.case.shape.rows
+        cut = f"{result.record.rows}" if result.record.rows == whole else f"cut to {result.record.rows} of {whole}"
+        rows.append([result.record.case, cut, *cells])
+    return table(["case", "rows", *results[0].rows], rows)
+
+
+def _property(observed: Sequence[tuple[int, bool | None]]) -> str:
+    widths = sorted({width for width, holds in observed if holds is False})
+    if widths:
+        return f"not at width {', '.join(map(str, widths[:6]))}" + (", ..." if len(widths) > 6 else "")
+    return "yes" if any(holds for _, holds in observed) else ""
+
+
+def correctness(run: Run) -> str:
+    rows = []
+    for (name, dtype), status in sorted(statuses(run).items(), key=lambda item: list(run.header.checksums).index(item[0][0])):
+        pairs = [(record.case.shape.width, verdict) for record, verdict in verdicts_of(run, name, dtype)]
+        verdicts = [verdict for _, verdict in pairs]
+        counts = sum(v.fixtures for v in verdicts), sum(len(v.failures) for v in verdicts)
+        repeatable = _property([(width, verdict.repeatable) for width, verdict in pairs])
+        invariant = _property([(width, verdict.batch_invariant) for width, verdict in pairs])
+        rows.append([name, dtype, status, *counts, *_error(verdicts), repeatable, invariant])
+    headers = ["kernel", "dtype", "status", "inputs", "failed", "worst error", "of tolerance", "repeatable", "batch-invariant"]
+    return table(headers, rows)
+
+
+def provenance(run: Run) -> str:
+    header, plan = run.header, run.header.plan
+    widths = sorted({case.shape.width for case in plan.cases if case.kind == "fixtures"})
+    own_widths = " (those of the shapes given, alone)" if plan.suite is None else ""
+    facts = {
+        "card": ", ".join(dict.fromkeys(machine.card or "none: emulated" for machine in header.machines)),
+        **versions(header),
+        **header.model,
+        **{f"SHA-256 of {name}": digest for name, digest in header.files.items()},
+        "started": header.started,
+        "seed": plan.seed,
+        "eps": ", ".join(dict.fromkeys(f"{case.eps:g}" for case in plan.cases)),
+        "rounding": ", ".join(dict.fromkeys(case.rounding for case in plan.cases)),
+        "fixture widths": ", ".join(map(str, widths)) + own_widths,
+    }
+    return table(["", ""], facts.items())

@@ -1,0 +1,66 @@
+"""One case from start to finish. A plain run and a cluster both call these functions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.errors import EnvironmentFailure
+from workbench.kernels.registry import Entry
+from workbench.runs.job import Fault, Job, NeedsEager
+from workbench.runs.plan import Case, emulated_shape
+from workbench.runs.records import Record
+from workbench.runs.sanitizer import sanitize
+from workbench.runs.worker import Worker
+from workbench.timing.samples import Samples
+from workbench.validation.verdict import Verdict
+
+
+def ask(worker: Worker, function: str, *arguments: Any) -> Any:
+    """A call in which no kernel runs."""
+    try:
+        return worker.call(function, *arguments)
+    except Fault as fault:
+        raise EnvironmentFailure(fault.verdict.message) from None
+
+
+def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
+    """A call on behalf of one kernel. If it ends badly, the result is a verdict that says how."""
+    try:
+        return worker.call(function, job, *arguments, timeout=job.timeout)
+    except Fault as fault:
+        return fault.verdict
+    except EnvironmentFailure as error:
+        return Verdict("environment", str(error))
+
+
+def _time(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], verdicts: dict[str, Verdict]) -> Samples | None:
+    """Times the kernels that passed. One that fails now loses its pass, and the others start again."""
+    uncapturable: tuple[str, ...] = ()
+    while passed := [entry for entry in entries if verdicts[entry.name].status == "pass"]:
+        uncapturable = tuple(name for name in uncapturable if verdicts[name].status == "pass")
+        try:
+            samples: Samples = worker.call("time", job, case, passed, bool(uncapturable), timeout=job.timeout)
+            return replace(samples, uncapturable=uncapturable)
+        except NeedsEager as error:
+            uncapturable = error.args
+        except Fault as fault:
+            for name in [fault.kernel] if fault.kernel else [entry.name for entry in passed]:
+                verdicts[name] = replace(fault.verdict, sources=verdicts[name].sources, inputs=verdicts[name].inputs)
+    return None
+
+
+def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], barred: Mapping[str, Verdict]) -> Record:
+    """`barred` holds the verdicts of the kernels that an earlier failure keeps out."""
+    card = ask(worker, "machine").card
+    verdicts = {}
+    for entry in entries:
+        if entry.name in barred:
+            verdicts[entry.name] = barred[entry.name]
+        elif case.kind == "sanitize":
+            verdicts[entry.name] = sanitize(job, case, entry)
+        else:
+            verdicts[entry.name] = attempt(worker, "validate", job, case, entry)
+    record = Record(case, card, (case.shape if card or case.screens else emulated_shape(case.shape)).rows, verdicts)
+    if case.timed and card and (samples := _time(worker, job, case, entries, verdicts)):
+        return replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case))
+    return record

@@ -1,0 +1,50 @@
+"""Whether new results may join a stored run."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from workbench.errors import UsageError
+from workbench.runs.records import Header
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(sorted({str(value) for value in values})) or "none"
+
+
+_FACTS: dict[str, Callable[[Header], object]] = {
+    "card": lambda h: _listed(machine.card or "no GPU" for machine in h.machines),
+    "op": lambda h: h.plan.op,
+    "seed": lambda h: h.plan.seed,
+    "kernels": lambda h: _listed(entry.name for entry in h.plan.kernels),
+    "baseline": lambda h: h.plan.baseline,
+    "shapes": lambda h: _listed(case.shape for case in h.plan.cases if not case.screens),
+    "dtypes": lambda h: _listed(case.dtype for case in h.plan.cases),
+    "eps": lambda h: _listed(case.eps for case in h.plan.cases),
+    "rounding": lambda h: _listed(case.rounding for case in h.plan.cases),
+    "command": lambda h: "compare" if any(case.timed for case in h.plan.cases) else "validate",
+    "kinds of case": lambda h: _listed(case.kind for case in h.plan.cases),
+}
+
+
+def versions(header: Header) -> dict[str, str]:
+    names = dict.fromkeys(name for machine in header.machines for name in machine.versions)
+    return {name: _listed(m.versions[name] for m in header.machines if name in m.versions) for name in names}
+
+
+def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    for name in dict.fromkeys([*old, *new]):
+        if old.get(name) != new.get(name):
+            yield f"{name} ({old.get(name, 'none')} then, {new.get(name, 'none')} now)"
+
+
+def require_same_run(old: Header, new: Header) -> None:
+    changes = [
+        *differences(*({name: fact(header) for name, fact in _FACTS.items()} for header in (old, new))),
+        *differences(versions(old), versions(new)),
+        *differences(old.model, new.model),
+        *(f"the sources of {name}" for name, value in old.checksums.items() if new.checksums.get(name, value) != value),
+        *(f"the file {name}" for name in {**old.files, **new.files} if old.files.get(name) != new.files.get(name)),
+    ]
+    if not changes and set(old.plan.cases) != set(new.plan.cases):
+        changes = ["the cases"]
+    if changes:
+        raise UsageError(f"cannot resume, as this has changed: {'; '.join(changes)}")

@@ -1,0 +1,52 @@
+"""Runs a kernel under compute-sanitizer, which sees stray reads and races that leave the output right."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from workbench.kernels.registry import Entry
+from workbench.kernels.toolchain import find_tool
+from workbench.runs.job import Fault, Job
+from workbench.runs.plan import Case
+from workbench.runs.worker import Worker
+from workbench.validation.verdict import Verdict, wrong
+
+_TOOLS = ("memcheck", "racecheck")
+_WIDTHS = (7, 769, 4096, 4097)
+
+
+def findings(log: str) -> str | None:
+    """The first lines of the first error in a sanitizer's log, or None if its summary counts none."""
+    lines = [line.removeprefix("=========").strip() for line in log.splitlines()]
+    if re.search(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: .*\(0 errors", log):
+        return None
+    return "; ".join([line for line in lines if line and line != "COMPUTE-SANITIZER"][:4])[:600]
+
+
+def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
+    program = find_tool("compute-sanitizer")
+    if program is None:
+        return Verdict("environment", "compute-sanitizer is not installed on this worker")
+    widths = (case.shape.width,) if case.shape.width else _WIDTHS
+    for tool in _TOOLS:
+        with tempfile.TemporaryDirectory() as folder:
+            log, fault = Path(folder) / "log", None
+            options = f"--tool {tool} --target-processes application-only --report-api-errors no --print-limit 3"
+            # Without PyTorch's cache each tensor is an allocation of its own, whose ends the tool knows.
+            worker = Worker(
+                prefix=[program, *options.split(), "--log-file", str(log)], env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+            )
+            try:
+                worker.call("exercise", job, case, entry, widths, timeout=10 * job.timeout)
+            except Fault as caught:
+                fault = caught
+            finally:
+                worker.stop(patience=30)
+            found = findings(log.read_text(errors="replace")) if log.exists() else ""
+        if found and re.search(r"Invalid|Race|Hazard|[Mm]isaligned|out of bounds", found):
+            return wrong(tool, f"normal at widths {', '.join(map(str, widths))}", found)
+        if fault:
+            return fault.verdict
+        if found is not None:
+            return Verdict("environment", f"compute-sanitizer did not finish: {found}")
+    return Verdict("pass", fixtures=len(widths), sources=job.checksums[entry.name])

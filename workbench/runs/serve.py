@@ -1,0 +1,73 @@
+"""The inside of a worker process: answers requests, and says whose code is running."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from multiprocessing.connection import Connection
+
+from workbench.errors import BuildFailure, EnvironmentFailure, UsageError, is_environmental
+from workbench.runs.job import Busy, Fault, NeedsEager
+from workbench.validation.verdict import Verdict
+
+announce: Callable[[Busy], None] = lambda _: None  # noqa: E731
+
+
+def summarize(error: BaseException) -> str:
+    if isinstance(error, BuildFailure | EnvironmentFailure | NotImplementedError):
+        return str(error) or type(error).__name__
+    lines = "".join(traceback.format_exception_only(error)).strip().splitlines()
+    return "\n".join(lines[:1] if "CUDA error" in lines[0] else lines[:12])[:1500]
+
+
+def _status(error: BaseException) -> str:
+    from workbench.kernels.python_file import wants_gpu
+    from workbench.validation.validator import declines
+
+    if is_environmental(error):
+        return "environment"
+    if declines(error) or wants_gpu(error):
+        return "unsupported"
+    compilers = ("BuildFailure", "CompilationError", "PTXASError")
+    return "build_failed" if any(kind.__name__ in compilers for kind in type(error).__mro__) else "crashed"
+
+
+@contextmanager
+def watching(kernel: str, where: str = "", building: bool = False) -> Iterator[None]:
+    """Whatever goes wrong inside is put down to this kernel, unless the machine ran out of something."""
+    announce(Busy(kernel, where, building))
+    try:
+        yield
+    except (Fault, NeedsEager):
+        raise
+    except BaseException as error:
+        status = _status(error)
+        spoiled = status == "environment" or "CUDA" in str(error)  # most CUDA errors outlast the call
+        raise Fault(kernel, Verdict(status, summarize(error)), spoiled and status != "unsupported") from None
+    finally:
+        announce(Busy(None))
+
+
+def main(service: str) -> None:
+    global announce
+    # Take the two pipes for ourselves, so that a kernel that prints or reads cannot disturb them.
+    requests, replies = Connection(os.dup(0), writable=False), Connection(os.dup(1), readable=False)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    announce = replies.send
+    while request := requests.recv():
+        try:
+            reply = getattr(import_module(service), request[0])(*request[1])
+        except (Fault, NeedsEager, UsageError, EnvironmentFailure) as error:
+            reply = error
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            message = f"{summarize(error)} ({os.path.basename(place.filename)}:{place.lineno})"
+            reply = Fault(None, Verdict("environment", message), spoils_process=True)
+        replies.send(reply)
+
+
+if __name__ == "__main__":
+    import_module("workbench.runs.serve").main(sys.argv[1])  # the copy of this module that the service imports

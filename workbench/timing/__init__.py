@@ -1,0 +1,1 @@
+"""Is it faster? The ring of buffers, the timers, the order and the statistics."""

@@ -1,0 +1,137 @@
+"""The one harness: times the kernels of a case in alternation, beside the floor and a twin."""
+
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from statistics import fmean, median
+from typing import Any
+
+import torch
+
+from workbench.kernels.kernel import Function
+from workbench.ops.op import Call, Inputs, Op
+from workbench.timing.clocks import read_clock
+from workbench.timing.methods import EagerMethod, GraphMethod, Outputs, Runner
+from workbench.timing.ring import Ring, plan_ring
+from workbench.timing.samples import FLOOR, TWIN, Samples
+from workbench.timing.statistics import block_order
+
+BLOCKS = 12  # fixed in advance: stopping once a result looks clear would find differences that are not there
+
+Watch = Callable[[str], AbstractContextManager[Any]]
+
+
+def warm_up(work: Callable[[], object]) -> None:
+    """Keeps the GPU busy until its clock has read the same three times, or for a second."""
+    readings: list[int] = []
+    while len(readings) < 3 or (len(set(readings[-3:])) > 1 and len(readings) < 100):
+        until = time.perf_counter() + 0.01
+        while time.perf_counter() < until:
+            work()
+            torch.cuda.synchronize()
+        readings.append(read_clock()[0])
+
+
+def host_microseconds(call: Call, calls: int = 20, rounds: int = 7) -> float:
+    """What one eager call costs the host. A round is too short to fill the launch queue and wait on it."""
+    times = []
+    for _ in range(rounds):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        times.append((time.perf_counter() - start) * 1e6 / calls)
+    torch.cuda.synchronize()
+    return median(times)
+
+
+def _time_block(
+    method: GraphMethod | EagerMethod, runners: Mapping[str, Runner], order: Sequence[str], watch: Watch
+) -> dict[str, float]:
+    # A first, untimed visit to each uploads its graph, and lets the host get ahead of the GPU.
+    visits = [*runners, *order]
+    events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in visits]
+    for name, (start, end) in zip(visits, events, strict=True):
+        with watch(name):
+            method.enqueue(runners[name], start, end)
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for name, (start, end) in zip(visits, events, strict=True):
+        with watch(name):
+            end.synchronize()
+            times[name].append(start.elapsed_time(end) * 1e3 / runners[name].calls)
+    return {name: fmean(visited[1:]) for name, visited in times.items()}
+
+
+def time_kernels(
+    op: Op,
+    inputs: Inputs,
+    functions: Mapping[str, Function],
+    *,
+    eager: bool = False,
+    seed: int = 0,
+    controls: bool = True,
+    watch: Watch = lambda _: nullcontext(),
+    check: Callable[[Outputs], None] | None = None,
+) -> Samples:
+    """Must run on a side stream, as graph capture demands.
+
+    Whatever is done for a kernel is done inside `watch(name)`. That includes `check`, which gets the outputs
+    of its timed code in the first and the last block. `controls` adds the floor, the twin and the host's cost.
+    """
+    twin_of = next(iter(functions))
+    binders: dict[str, Callable[[Inputs], Call]] = {name: partial(op.bind, f) for name, f in functions.items()}
+    if controls:
+        binders |= {TWIN: binders[twin_of], FLOOR: lambda slot: partial(op.floor, slot)}
+
+    def watch_entry(name: str) -> AbstractContextManager[Any]:
+        return watch(twin_of if name == TWIN else name)
+
+    tensor_bytes = inputs.x.numel() * inputs.x.element_size()
+    plan = plan_ring(op.activations * tensor_bytes, torch.cuda.get_device_properties().L2_cache_size)
+    generator, ring = random.Random(seed), Ring(inputs, plan.slots)
+    ring.move(generator)
+    host_us = {}
+    for name in functions:
+        with watch(name):
+            call = binders[name](ring.slots[0])
+            call()  # compiles and tunes, which cannot happen during capture
+            if controls:
+                host_us[name] = host_microseconds(call)
+    output_bytes = (op.activations - len(op.inputs)) * tensor_bytes
+    method = EagerMethod(ring) if eager else GraphMethod(ring, plan.laps, output_bytes)
+    warm_up(ring.scramble)
+
+    blocks, clocks, own_addresses = [], [], set()
+    for block in range(BLOCKS):
+        checked = check is not None and block in (0, BLOCKS - 1)
+        ring.move(generator)
+        calls, runners = {}, {}
+        for name, bind in binders.items():
+            with watch_entry(name):
+                calls[name] = [bind(slot) for slot in ring.slots]
+        method.start_block(generator)
+        for name in binders:
+            with watch_entry(name):
+                runners[name] = method.prepare(calls[name], checked)
+        ring.fill()
+        blocks.append(_time_block(method, runners, block_order(list(binders), block), watch_entry))
+        clocks.append(read_clock())
+        own_addresses |= {name for name in functions if runners[name].address != runners[twin_of].address}
+        for name in functions:
+            if check and checked:
+                with watch(name):
+                    check(runners[name].outputs())
+
+    return Samples(
+        "eager" if eager else "graph",
+        plan.cache,
+        op.activations * tensor_bytes,
+        {name: tuple(round(block[name], 4) for block in blocks) for name in binders},
+        twin_of,
+        {name: round(cost, 2) for name, cost in host_us.items()},
+        tuple(sorted(own_addresses)),
+        sm_mhz=tuple(megahertz for megahertz, _ in clocks),
+        throttled=tuple(sorted(set().union(*(reasons for _, reasons in clocks)))),
+    )

@@ -1,0 +1,70 @@
+"""From times in blocks to intervals, wins and ranks. Pure functions."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from scipy.special import stdtrit
+
+BAND = 1.01  # a difference inside this is not worth calling a win
+WIDE = 1.05  # an interval whose ends are further apart than this cannot call a tie
+
+Times = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Interval:
+    mid: float
+    low: float
+    high: float
+
+
+def _around(log_mean: float, squared_error: float, freedom: float, alpha: float) -> Interval:
+    margin = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
+    return Interval(*(math.exp(log_mean + shift) for shift in (0.0, -margin, margin)))
+
+
+def interval(values: Iterable[float]) -> Interval:
+    """The geometric mean, and Student's 95% interval for it."""
+    logs = [math.log(value) for value in values]
+    return _around(fmean(logs), variance(logs) / len(logs), len(logs) - 1, 0.05)
+
+
+def quotients(a: Times, b: Times) -> list[float]:
+    """a / b block by block, which cancels whatever slowed a whole block down."""
+    return [mine / theirs for mine, theirs in zip(a, b, strict=True)]
+
+
+def ratio(a: Times, b: Times) -> Interval:
+    return interval(quotients(a, b))
+
+
+def unpaired_ratio(a: Times, b: Times, alpha: float) -> Interval:
+    """a / b for samples from separate runs, with Welch's interval."""
+    logs = [[math.log(value) for value in sample] for sample in (a, b)]
+    errors = [max(variance(sample) / len(sample), 1e-18) for sample in logs]
+    freedom = sum(errors) ** 2 / sum(e**2 / (len(sample) - 1) for e, sample in zip(errors, logs, strict=True))
+    return _around(fmean(logs[0]) - fmean(logs[1]), sum(errors), freedom, alpha)
+
+
+def outcome(a: Times, b: Times) -> str:
+    """How a did against b: win, loss, tie or undecided."""
+    times = ratio(a, b)
+    if times.high < 1 / BAND:
+        return "win"
+    if times.low > BAND:
+        return "loss"
+    return "undecided" if times.high / times.low > WIDE else "tie"
+
+
+def ranks(times: Mapping[str, Times]) -> dict[str, int]:
+    """1 plus the number of kernels that beat it, so that tied kernels share a rank."""
+    return {name: 1 + sum(outcome(other, own) == "win" for other in times.values()) for name, own in times.items()}
+
+
+def block_order(names: Sequence[str], block: int) -> list[str]:
+    """There and back, which cancels a steady drift (A B B A), starting one further on in each block."""
+    start = block % len(names)
+    there = [*names[start:], *names[:start]]
+    return there + there[::-1]

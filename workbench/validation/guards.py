@@ -1,0 +1,103 @@
+"""Memory that shows what a kernel did to it: guard bands around every buffer, and NaN in what is fresh."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from workbench.ops.op import Inputs, footprint
+from workbench.validation.comparison import same_bits
+
+POISON = 0xFF  # NaN in every floating-point type
+_OUTPUT_GUARD = 0xA5  # not NaN, or an overrun that copies an input's guard would leave it unchanged
+
+
+def guard_bytes(tensor: Tensor) -> int:
+    """Eight rows, within limits. A multiple of 512, so that the tensor keeps an allocation's alignment."""
+    row = tensor.shape[-1] * tensor.element_size() if tensor.dim() else 0
+    return min(max(8 * row, 1 << 16), 1 << 22) // 512 * 512
+
+
+def _within(raw: Tensor, guard: int, like: Tensor) -> Tensor:
+    """A tensor laid out as `like` that has all of `raw` but its guards as a storage of its own."""
+    storage = raw.untyped_storage()[guard : len(raw) - guard]
+    return like.new_empty(0).set_(storage, 0, like.shape, like.stride())
+
+
+class InputBuffers:
+    """Where a kernel's inputs lie. The addresses stay the same from one trial to the next."""
+
+    def __init__(self, like: Inputs) -> None:
+        self._raw, self._views = {}, {}
+        for name, tensor in like.tensors().items():
+            guard = guard_bytes(tensor)
+            size = footprint(tensor) * tensor.element_size() + 2 * guard
+            self._raw[name] = torch.full((size,), POISON, dtype=torch.uint8, device=tensor.device)
+            self._views[name] = _within(self._raw[name], guard, tensor)
+        self._loaded: dict[str, Tensor] = {}
+
+    def poison(self) -> None:
+        for raw in self._raw.values():
+            raw.fill_(POISON)
+
+    def load(self, inputs: Inputs) -> Inputs:
+        self.poison()
+        for name, tensor in inputs.tensors().items():
+            self._views[name].copy_(tensor)
+        self._loaded = {name: raw.clone() for name, raw in self._raw.items()}
+        return Inputs({name: self._views[name] for name in inputs.rows}, self._views["weight"], inputs.eps)
+
+    def damage(self, inputs: Inputs) -> tuple[str, str] | None:
+        """The check that failed and how, if anything was written since `load`."""
+        for name, tensor in inputs.tensors().items():
+            if not torch.equal(self._raw[name], self._loaded[name]):
+                if same_bits(self._views[name], tensor):
+                    return "guard", f"it wrote outside {name}"
+                first = (self._views[name] != tensor).nonzero()[:1].flatten().tolist()
+                return "input", f"it changed {name}, first at {first}"
+        return None
+
+
+class GuardedAllocations(TorchDispatchMode):
+    """Gives guard bands to the tensors that a kernel allocates, and fills the `empty` ones with NaN.
+
+    It also lists the operators that the kernel calls.
+    """
+
+    _EMPTY = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
+    _FILLED = frozenset(["zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "clone"])
+
+    def __init__(self, device: torch.device, settle: bool) -> None:
+        super().__init__()
+        self.device, self.settle = device, settle
+        self.operators: list[str] = []
+        self._guarded: list[tuple[Tensor, int, torch.Size]] = []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or torch.compile would run eagerly here, and other code would be checked than is timed
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        self.operators.append(name)
+        allocates = name in self._EMPTY or name in self._FILLED
+        if not allocates or type(result) is not Tensor or result.device != self.device or result.numel() == 0:
+            return result
+        guard, size = guard_bytes(result), result.untyped_storage().nbytes()
+        raw = torch.full((size + 2 * guard,), _OUTPUT_GUARD, dtype=torch.uint8, device=self.device)
+        raw[guard:-guard] = POISON
+        self._guarded.append((raw, guard, result.shape))
+        guarded = _within(raw, guard, result)
+        if name in self._FILLED:
+            guarded.copy_(result)
+        if self.settle:
+            torch.cuda.synchronize()
+        return guarded
+
+    def overrun(self) -> str | None:
+        for raw, guard, shape in self._guarded:
+            for side, band in (("past the end", raw[-guard:]), ("before the start", raw[:guard])):
+                if count := int((band != _OUTPUT_GUARD).sum()):
+                    return f"it changed {count} bytes {side} of a {'x'.join(map(str, shape))} tensor"
+        return None
