@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from workbench.triton_kernels.row import NORMAL, load, load_x, store
+from workbench.triton_kernels.row import NORMAL, load, load_x, row_sum, store
 
 
 @triton.jit
@@ -19,8 +19,8 @@ def read_input(x, residual, summed, tile, EVICT: tl.constexpr = NORMAL):
 
 @triton.jit
 def sum_squares(values):
-    """Step 2. Triton writes the warp shuffles and the shared memory that cuda/reduce.cuh spells out."""
-    return tl.sum(values * values, axis=1)
+    """Step 2: the tile's part of the sum of squares."""
+    return row_sum(values * values)
 
 
 @triton.jit

@@ -69,7 +69,6 @@ class Plan:
             "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset,
             "ROWS": self.rows,
             "BLOCK": self.packs * size,
-            "EDGE": max(2 * size, 32 * self.warps // self.rows),
             "SIZE": size,
             "RAGGED": self.columns.ragged,
             "ALIGNED": aligned,

@@ -15,20 +15,20 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.triton_kernels.plan import SIZES, Columns, Plan, cut_columns, power_of_two
-from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load, load_factor, load_x, store, take_rows
+from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load, load_factor, load_x, row_sum, store, take_rows
 
 
 @triton.jit
 def row_sums(values, dy, factor):
     """A tile's parts of sum(x^2) and sum(g * x)."""
-    return tl.sum(values * values, axis=1), tl.sum(dy * factor * values, axis=1)
+    return row_sum(values * values), row_sum(dy * factor * values)
 
 
 @triton.jit(do_not_specialize=SIZES)
 def sum_kernel(
     x, dy, weight, chunk_sums, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, SIZE: tl.constexpr,
-    EDGE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr,
+    RAGGED: tl.constexpr, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     """The first of two stages. `chunk_sums` is [rows][2][chunks]."""
     row, head = take_rows(tl.program_id(0) // chunks, width, ROWS, SIZE, RAGGED)
@@ -37,7 +37,7 @@ def sum_kernel(
     body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
     squares, products = row_sums(load_x(x, body), load(dy, body), load_factor(weight, body, WEIGHT_OFFSET))
     if RAGGED:
-        edges = edge_tile(layout, row, rows, width, head, packs, chunk, EDGE, SIZE)
+        edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         more = row_sums(load_x(x, edges), load(dy, edges), load_factor(weight, edges, WEIGHT_OFFSET))
         squares, products = squares + more[0], products + more[1]
     tl.store(chunk_sums + 2 * row * chunks + chunk, squares, mask=row < rows)
@@ -59,7 +59,7 @@ def write_dx(dx, dsummed, tile, values, dy, factor, rstd, slope):
 def backward_kernel(
     x, dy, dsummed, weight, dx, chunk_sums, dw_parts, layout, rows, width, packs, chunks, sets, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, SIZE: tl.constexpr,
-    EDGE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr, STAGES: tl.constexpr,
+    RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """Program (chunk, part) leaves that chunk of row `part` of `dw_parts`. `chunk_sums` is None when fused."""
     chunk, part = tl.program_id(0), tl.program_id(1)
@@ -68,8 +68,8 @@ def backward_kernel(
     own = body_tile(layout, first_row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
     factor, dw = load_factor(weight, own, WEIGHT_OFFSET), tl.zeros((ROWS, BLOCK), tl.float32)
     if RAGGED:
-        own_edges = edge_tile(layout, first_row, rows, width, head, packs, chunk, EDGE, SIZE)
-        edge_factor, edge_dw = load_factor(weight, own_edges, WEIGHT_OFFSET), tl.zeros((ROWS, EDGE), tl.float32)
+        own_edges = edge_tile(layout, first_row, rows, width, head, packs, chunk, SIZE)
+        edge_factor, edge_dw = load_factor(weight, own_edges, WEIGHT_OFFSET), tl.zeros((ROWS, 2 * SIZE), tl.float32)
 
     # With more than one stage, Triton copies the next rows to shared memory while it works on these.
     for index in tl.range(part, sets, tl.num_programs(1), num_stages=STAGES):
@@ -77,7 +77,7 @@ def backward_kernel(
         body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
         values, grads = load_x(x, body), load(dy, body)
         if RAGGED:
-            edges = edge_tile(layout, row, rows, width, head, packs, chunk, EDGE, SIZE)
+            edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
             edge_values, edge_grads = load_x(x, edges), load(dy, edges)
 
         if chunk_sums is None:

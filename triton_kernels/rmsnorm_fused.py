@@ -19,7 +19,7 @@ from workbench.triton_kernels.row import body_tile, edge_tile, load_factor, take
 def fused_kernel(
     x, residual, weight, y, summed, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROUND_FIRST: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    SIZE: tl.constexpr, EDGE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, STREAMS: tl.constexpr,
+    SIZE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, STREAMS: tl.constexpr,
     EARLY: tl.constexpr = True, E1: tl.constexpr = "", E2: tl.constexpr = "",
 ):  # fmt: skip
     row, head = take_rows(tl.program_id(0), width, ROWS, SIZE, RAGGED)
@@ -37,7 +37,7 @@ def fused_kernel(
     if EARLY:
         factor = load_factor(weight, body, WEIGHT_OFFSET)
     if RAGGED:
-        edges = edge_tile(layout, row, rows, width, head, packs, 0, EDGE, SIZE)
+        edges = edge_tile(layout, row, rows, width, head, packs, 0, SIZE)
         edge_values = read_input(x, residual, summed, edges)
         edge_factor = load_factor(weight, edges, WEIGHT_OFFSET)
 

@@ -18,7 +18,7 @@ from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load_f
 def sum_kernel(
     x, residual, weight, summed, sums, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, SIZE: tl.constexpr,
-    EDGE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr,
+    RAGGED: tl.constexpr, ALIGNED: tl.constexpr,
 ):  # fmt: skip
     row, head = take_rows(tl.program_id(0) // chunks, width, ROWS, SIZE, RAGGED)
     chunk = tl.program_id(0) % chunks
@@ -26,7 +26,7 @@ def sum_kernel(
     body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
     values = read_input(x, residual, summed, body)
     if RAGGED:
-        edges = edge_tile(layout, row, rows, width, head, packs, chunk, EDGE, SIZE)
+        edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         edge_values = read_input(x, residual, summed, edges)
     total = sum_squares(values)
     if RAGGED:
@@ -38,7 +38,7 @@ def sum_kernel(
 def normalize_kernel(
     x, weight, y, sums, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROUND_FIRST: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    SIZE: tl.constexpr, EDGE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr, E2: tl.constexpr = "",
+    SIZE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr, E2: tl.constexpr = "",
 ):  # fmt: skip
     # Backwards, because the rows that sum_kernel read last are still in the L2 cache.
     program = tl.num_programs(0) - 1 - tl.program_id(0)
@@ -48,7 +48,7 @@ def normalize_kernel(
     body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
     values, factor = load_x(x, body, E2), load_factor(weight, body, WEIGHT_OFFSET)
     if RAGGED:
-        edges = edge_tile(layout, row, rows, width, head, packs, chunk, EDGE, SIZE)
+        edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         edge_values, edge_factor = load_x(x, edges), load_factor(weight, edges, WEIGHT_OFFSET)
     rstd = tl.rsqrt(chunk_sum(sums, row, row < rows, chunks, CHUNKS) * inverse_width + eps)
 

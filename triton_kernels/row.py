@@ -58,9 +58,9 @@ def body_tile(
 
 
 @triton.jit
-def edge_tile(layout, row, rows, width, head, packs, chunk, EDGE: tl.constexpr, SIZE: tl.constexpr):
+def edge_tile(layout, row, rows, width, head, packs, chunk, SIZE: tl.constexpr):
     """The head and the tail. They belong to chunk 0, and are masked out in any other."""
-    edge = tl.arange(0, EDGE)[None, :]
+    edge = tl.arange(0, 2 * SIZE)[None, :]
     inside = (edge < width - packs * SIZE) & (chunk == 0)
     columns = tl.where(edge < head, edge, edge + packs * SIZE)
     x_start = row * width
@@ -95,6 +95,17 @@ def load_factor(weight, tile, WEIGHT_OFFSET: tl.constexpr):
         if WEIGHT_OFFSET != 0.0:
             factor += WEIGHT_OFFSET
     return factor
+
+
+@triton.jit
+def row_sum(values):
+    """Triton writes the warp shuffles and the shared memory that cuda/reduce.cuh spells out."""
+    sums = tl.sum(values, axis=1)
+    if values.shape[0] == 1:
+        # By way of a scalar, which has no layout. Otherwise the edges are given the body's layout, and
+        # every thread loads eight of them.
+        sums = tl.full((1,), 0.0, tl.float32) + tl.sum(sums, axis=0)
+    return sums
 
 
 @triton.jit
