@@ -23,7 +23,7 @@ using Optional = std::optional<Tensor>;
 #ifdef WORKBENCH_EMULATED
 template <typename Launch>
 void on_device(const Tensor&, Launch launch) {
-  launch(Device{emulator::kMultiprocessors, false, emulator::caller_stream});
+  launch(Device{emulator::kMultiprocessors, emulator::kMaxSharedBytes, false, emulator::caller_stream});
   const std::string fault = emulator_finish();
   TORCH_CHECK(fault.empty(), fault);
 }
@@ -31,12 +31,16 @@ void on_device(const Tensor&, Launch launch) {
 template <typename Launch>
 void on_device(const Tensor& x, Launch launch) {
   const c10::cuda::CUDAGuard guard(x.device());
-  int multiprocessors, clusters;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, x.get_device()));
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, x.get_device()));
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, x.get_device()));
+    return value;
+  };
   // The switch lets a new card test the path that older ones take.
-  const bool has_clusters = clusters && std::getenv("WORKBENCH_NO_CLUSTERS") == nullptr;
-  launch(Device{multiprocessors, has_clusters, c10::cuda::getCurrentCUDAStream()});
+  const bool has_clusters =
+      attribute(cudaDevAttrClusterLaunch) && std::getenv("WORKBENCH_NO_CLUSTERS") == nullptr;
+  launch(Device{attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                has_clusters, c10::cuda::getCurrentCUDAStream()});
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 }
 #endif
@@ -44,7 +48,9 @@ void on_device(const Tensor& x, Launch launch) {
 // Freed on return, which is safe: PyTorch hands the memory only to later work on the same stream.
 struct TensorScratch : Scratch {
   explicit TensorScratch(const Tensor& x) : options(x.options().dtype(at::kFloat)) {}
-  float* floats(int64_t count) override { return lent.emplace_back(at::empty({count}, options)).data_ptr<float>(); }
+  float* floats(int64_t count) override {
+    return lent.emplace_back(at::empty({count}, options)).data_ptr<float>();
+  }
 
   at::TensorOptions options;
   std::vector<Tensor> lent;
@@ -70,7 +76,7 @@ Norm describe(const Tensor& x, const Optional& weight, double eps, double weight
           x.numel() / x.size(-1),
           static_cast<int>(x.size(-1)),
           static_cast<float>(eps),
-          weight ? static_cast<float>(weight_offset) : 1.0f,
+          !weight ? 1.0f : (weight_offset == 0 ? kNoOffset : static_cast<float>(weight_offset)),
           layout_of(x),
           type == at::kFloat ? Dtype::fp32 : (type == at::kBFloat16 ? Dtype::bf16 : Dtype::fp16),
           weight && weight->scalar_type() == at::kFloat};
@@ -92,8 +98,9 @@ std::vector<Tensor> forward(const Tensor& x, const Optional& residual, const Opt
 }
 
 // Returns [dx], or [dx, dw].
-std::vector<Tensor> backward(const Tensor& x, const Tensor& dy, const Optional& dsummed, const Optional& weight,
-                             double eps, double weight_offset, bool needs_dw, bool two_stage) {
+std::vector<Tensor> backward(const Tensor& x, const Tensor& dy, const Optional& dsummed,
+                             const Optional& weight, double eps, double weight_offset, bool needs_dw,
+                             bool two_stage) {
   std::vector<Tensor> outputs;
   void* const dx = add_output(outputs, x);
   void* const dw = needs_dw ? add_output(outputs, weight.value()) : nullptr;

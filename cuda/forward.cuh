@@ -7,9 +7,10 @@ namespace workbench {
 
 // Step 1: read x. With a residual, add it, write the sum, and go on with the sum as it was rounded.
 template <typename T, int kPacks, bool kRagged>
-__device__ __forceinline__ auto read_input(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row) {
+__device__ __forceinline__ auto read_input(const Forward& args, const Share<T, kPacks, kRagged>& share,
+                                           int64_t row) {
   auto x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
-  if (ADD && kPacks <= 4 && args.residual != nullptr) {
+  if (args.residual != nullptr) {
     const auto residual = share.load(static_cast<const T*>(args.residual) + row * args.width);
 #pragma unroll
     for (int s = 0; s < share.kSlots; ++s) {
@@ -22,7 +23,8 @@ __device__ __forceinline__ auto read_input(const Forward& args, const Share<T, k
 
 // What read_input returned, for a kernel that could not keep it.
 template <typename T, int kPacks, bool kRagged>
-__device__ __forceinline__ auto read_again(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row) {
+__device__ __forceinline__ auto read_again(const Forward& args, const Share<T, kPacks, kRagged>& share,
+                                           int64_t row) {
   return share.load(args.residual != nullptr ? static_cast<const T*>(args.summed) + row * args.width
                                              : static_cast<const T*>(args.x) + row_offset(args.layout, row));
 }
@@ -42,40 +44,51 @@ __device__ __forceinline__ float sum_squares(const Pack<T> (&x)[kSlots]) {
   return total;
 }
 
-// Step 3: y = x * rstd * weight for one pack.
+// Step 3: y = x * rstd * weight, for one pack.
 template <typename T, typename Weight>
-__device__ __forceinline__ Pack<T> normalize(const Forward& args, const Pack<T>& x, const Weight& weight, float rstd) {
+__device__ __forceinline__ Pack<T> normalize(const Pack<T>& x, float rstd, const Weight& weight,
+                                             float weight_offset, bool round_first) {
   float normed[kPackSize<T>];
 #pragma unroll
   for (int i = 0; i < kPackSize<T>; ++i) normed[i] = x[i] * rstd;
-  if (sizeof(T) == 2 && args.round_first) {
+  if (sizeof(T) == 2 && round_first) {
     const Pack<T> rounded = make_pack<T>([&](int i) { return normed[i]; });
 #pragma unroll
     for (int i = 0; i < kPackSize<T>; ++i) normed[i] = rounded[i];
   }
-  return make_pack<T>([&](int i) { return normed[i] * (weight[i] + args.weight_offset); });
+  return make_pack<T>([&](int i) { return normed[i] * (weight[i] + weight_offset); });
 }
 
+// For a weight that was loaded together with x, so that its latency is hidden.
 template <typename T, int kPacks, bool kRagged, typename X, typename Weight>
-__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row,
-                                             const X& x, const Weight& weight, float rstd) {
+__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share,
+                                             int64_t row, const X& x, const Weight& weight, float rstd) {
+  const auto write = [&](bool round_first) {
 #pragma unroll
-  for (int s = 0; s < share.kSlots; ++s) {
-    share.store(static_cast<T*>(args.y) + row * args.width, s, normalize(args, x.slot[s], weight.slot[s], rstd));
-  }
+    for (int s = 0; s < share.kSlots; ++s) {
+      share.store(static_cast<T*>(args.y) + row * args.width, s,
+                  normalize(x.slot[s], rstd, weight.slot[s], args.weight_offset, round_first));
+    }
+  };
+  // One branch for the row. In each pack it would become instructions that are issued and then skipped.
+  sizeof(T) == 2 && args.round_first ? write(true) : write(false);
 }
 
+// For kernels with no registers to spare: the weight is loaded only a few packs ahead of its use.
 template <typename W, typename T, int kPacks, bool kRagged, typename X>
-__device__ __forceinline__ void write_late(const Forward& args, const Share<T, kPacks, kRagged>& share, int64_t row,
-                                             const X& x, float rstd) {
-  constexpr int kBatch = BATCH < kPacks ? BATCH : kPacks;
+__device__ __forceinline__ void load_weight_and_write(const Forward& args,
+                                                      const Share<T, kPacks, kRagged>& share, int64_t row,
+                                                      X& x, float rstd) {
+  constexpr int kAhead = kPacks > 4 ? 4 : 2;
+  const W* const source = static_cast<const W*>(args.weight);
+  keep_packed(x.slot);
   Pack<W, kPackSize<T>> weight[kPacks + kRagged];
 #pragma unroll
-  for (int s = 0; s < kBatch; ++s) weight[s] = share.load_weight(static_cast<const W*>(args.weight), s);
+  for (int s = 0; s < kAhead; ++s) weight[s] = share.load_weight(source, s);
 #pragma unroll
   for (int s = 0; s < share.kSlots; ++s) {
-    const auto y = normalize(args, x.slot[s], weight[s], rstd);
-    if (s + kBatch < share.kSlots) weight[s + kBatch] = share.load_weight(static_cast<const W*>(args.weight), s + kBatch);
+    const auto y = normalize(x.slot[s], rstd, weight[s], args.weight_offset, args.round_first);
+    if (s + kAhead < share.kSlots) weight[s + kAhead] = share.load_weight(source, s + kAhead);
     share.store(static_cast<T*>(args.y) + row * args.width, s, y);
   }
 }

@@ -1,16 +1,5 @@
 // What the binding hands to the kernels. Nothing here needs torch, so nvcc never reads torch's headers.
 #pragma once
-#ifndef SWEEP
-#define LBT 1024
-#define LBB 1
-#define EARLY 1
-#define DEC 0
-#define ADD 1
-#define BATCH 2
-#define BT 512
-#define HOLD 1
-#define PF 0
-#endif
 
 #include <cuda_runtime.h>
 
@@ -22,6 +11,7 @@ enum class Dtype { fp32, bf16, fp16 };
 
 struct Device {
   int multiprocessors;
+  int shared_bytes;   // the most that one block can have
   bool has_clusters;  // sm_90 and later
   cudaStream_t stream;
 };
@@ -32,6 +22,9 @@ struct Layout {
   int64_t inner_stride, middle_stride, outer_stride;
   uint32_t inner_size, middle_size;  // inner_size is 0 where one stride reaches every row
 };
+
+// Adding -0 changes no bits, whereas +0 turns a -0 into +0. So a compiler can drop this addition.
+constexpr float kNoOffset = -0.0f;
 
 // What forward and backward have in common.
 struct Norm {

@@ -51,8 +51,8 @@ __device__ __forceinline__ Pack<T> make_pack(Value value) {
   return pack;
 }
 
-// Call between two uses of 16-bit packs. The compiler would keep the first use's unpacked floats for the
-// second: twice the registers, so half as many rows in flight. blockIdx.z is always 0, but it cannot know.
+// For use between two uses of 16-bit packs, where registers are short. The compiler would keep the first
+// use's unpacked floats for the second, at twice the size. blockIdx.z is always 0, but it cannot know.
 template <typename T, int N, int kSlots>
 __device__ __forceinline__ void keep_packed(Pack<T, N> (&packs)[kSlots]) {
   if constexpr (sizeof(T) == 2) {
@@ -80,25 +80,8 @@ __device__ __forceinline__ Pack<T, N> load_pack(const T* address) {
 }
 
 template <typename T>
-__device__ __forceinline__ Pack<T> load_once(const T* address) {
-#if LD == 1
-  const uint4 v = __ldcs(reinterpret_cast<const uint4*>(address));
-#elif LD == 2
-  uint4 v;
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(address));
-#else
-  const uint4 v = *reinterpret_cast<const uint4*>(address);
-#endif
-  return {{v.x, v.y, v.z, v.w}};
-}
-
-template <typename T>
 __device__ __forceinline__ void store_pack(T* address, const Pack<T>& pack) {
-#if ST == 1
-  __stcs(reinterpret_cast<uint4*>(address), make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]));
-#else
   *reinterpret_cast<uint4*>(address) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
-#endif
 }
 
 // The unsigned integer as wide as T, through which single elements move.

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "reduce.cuh"
+#include "cluster.cuh"
 #include "row.cuh"
 
 namespace workbench {
@@ -38,7 +38,8 @@ inline Plan make_plan(const Columns& columns, int packs, int max_threads, int bl
 inline bool is_ragged(const Norm& args, std::initializer_list<const void*> others) {
   const Layout& layout = args.layout;
   const int64_t steps = args.width | layout.inner_stride | layout.middle_stride | layout.outer_stride;
-  return steps % pack_size(args.dtype) != 0 || !is_aligned(args.x) || !std::all_of(others.begin(), others.end(), is_aligned);
+  return steps % pack_size(args.dtype) != 0 || !is_aligned(args.x) ||
+         !std::all_of(others.begin(), others.end(), is_aligned);
 }
 
 // The with_ functions turn a value into a type and pass that on, so that a generic lambda can name the
@@ -46,18 +47,28 @@ inline bool is_ragged(const Norm& args, std::initializer_list<const void*> other
 template <typename Launch>
 void with_types(const Norm& args, Launch launch) {
   const auto with_weight = [&](auto x) { args.fp32_weight ? launch(x, float{}) : launch(x, x); };
-#ifdef SWEEP
-  if (args.dtype == Dtype::fp32) launch(float{}, float{}); else launch(__nv_bfloat16{}, __nv_bfloat16{});
-#else
   if (args.dtype == Dtype::fp32) with_weight(float{});
   if (args.dtype == Dtype::bf16) with_weight(__nv_bfloat16{});
   if (args.dtype == Dtype::fp16) with_weight(__half{});
-#endif
 }
 
 template <auto... kChoices, typename Value, typename Launch>
 void with_one_of(Value value, Launch launch) {
   ((value == kChoices ? launch(std::integral_constant<Value, kChoices>{}) : void()), ...);
+}
+
+// As kernel<<<grid, block, shared_bytes, stream>>>, but each run of `cluster` blocks is scheduled together.
+template <typename... Parameters, typename... Arguments>
+void launch_clusters(void (*kernel)(Parameters...), dim3 grid, dim3 block, int cluster, size_t shared_bytes,
+                     cudaStream_t stream, Arguments... arguments) {
+  // Beyond these sizes a kernel must opt in.
+  if (cluster > 8) cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  if (shared_bytes > 32 * 1024)
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+  cudaLaunchAttribute attribute{cudaLaunchAttributeClusterDimension};
+  attribute.val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+  const cudaLaunchConfig_t config{grid, block, shared_bytes, stream, &attribute, cluster > 1};
+  cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
 }  // namespace workbench

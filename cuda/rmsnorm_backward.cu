@@ -7,38 +7,59 @@
 // rstd is computed again, since its sum rides along with that of g * x at no cost in memory traffic.
 //
 // Fused, x and dy are read once. Two-stage, an earlier launch leaves the two sums of each chunk, and both
-// are read again. A row too wide for one block's registers always takes two stages.
+// are read again. A row too wide for the registers of one block, or of a cluster of two, always takes two
+// stages.
+#include <numeric>
+
 #include "plan.cuh"
 
 namespace workbench {
 namespace {
 
-constexpr int kMaxBackwardThreads = BT;
+// With 16 elements a thread, the weight, dw, this row and the next all fit in the 128 registers that a
+// block of this size allows each thread.
+constexpr int kThreads = 512;
+
+// weight + weight_offset for each of a thread's columns.
+template <typename W, typename Share, int kSlots, int kSize>
+__device__ __forceinline__ void load_factors(const Backward& args, const Share& share,
+                                             float (&factor)[kSlots][kSize]) {
+  const auto weight = share.load_weight(static_cast<const W*>(args.weight));
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s) {
+#pragma unroll
+    for (int i = 0; i < Share::size(s); ++i) factor[s][i] = weight.slot[s][i] + args.weight_offset;
+  }
+}
 
 // This thread's parts of sum(x^2) and sum(g * x).
-template <typename X, typename Weight>
-__device__ __forceinline__ void add_row_sums(const Backward& args, const X& x, const X& dy, const Weight& weight, float (&sums)[2]) {
+template <typename Share, typename X, int kSlots, int kSize>
+__device__ __forceinline__ void row_sums(const X& x, const X& dy, const float (&factor)[kSlots][kSize],
+                                         float (&sums)[2]) {
 #pragma unroll
-  for (int s = 0; s < X::kSlots; ++s) {
+  for (int s = 0; s < kSlots; ++s) {
 #pragma unroll
-    for (int i = 0; i < X::size(s); ++i) {
+    for (int i = 0; i < Share::size(s); ++i) {
       sums[0] = fmaf(x.slot[s][i], x.slot[s][i], sums[0]);
-      sums[1] = fmaf(dy.slot[s][i] * (weight.slot[s][i] + args.weight_offset), x.slot[s][i], sums[1]);
+      sums[1] = fmaf(dy.slot[s][i] * factor[s][i], x.slot[s][i], sums[1]);
     }
   }
 }
 
 // The first of two stages. `chunk_sums` is [rows][2][chunks].
 template <typename T, typename W, int kPacks, bool kRagged>
-__global__ void __launch_bounds__(kMaxBackwardThreads) sum_kernel(const Backward args, const Columns columns, int chunks, float* chunk_sums) {
+__global__ void __launch_bounds__(kThreads)
+    sum_kernel(const Backward args, const Columns columns, int chunks, float* chunk_sums) {
+  using Share = workbench::Share<T, kPacks, kRagged>;
   const int64_t row = int64_t{blockIdx.x / chunks} * blockDim.y + threadIdx.y;
   const int chunk = blockIdx.x % chunks;
 
-  const Share<T, kPacks, kRagged> share(args, columns, row, chunk);
+  const Share share = Share::of_row(args, columns, row, chunk);
   const auto x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
   const auto dy = share.load(static_cast<const T*>(args.dy) + row * args.width);
-  float sums[2] = {};
-  add_row_sums(args, x, dy, share.load_weight(static_cast<const W*>(args.weight)), sums);
+  float factor[Share::kSlots][Share::kSize], sums[2] = {};
+  load_factors<W>(args, share, factor);
+  row_sums<Share>(x, dy, factor, sums);
   group_sum(sums);
   if (threadIdx.x == 0 && row < args.rows) {
     chunk_sums[2 * row * chunks + chunk] = sums[0];
@@ -48,7 +69,8 @@ __global__ void __launch_bounds__(kMaxBackwardThreads) sum_kernel(const Backward
 
 // Writes a block's part of dw. Its groups share their columns, so they first meet in shared memory.
 template <typename Share, int kSlots, int kSize>
-__device__ __forceinline__ void write_part(const Share& share, const float (&dw)[kSlots][kSize], int width, float* part) {
+__device__ __forceinline__ void write_part(const Share& share, const float (&dw)[kSlots][kSize], int width,
+                                           float* part) {
   extern __shared__ float4 staging[];
   float* const staged = reinterpret_cast<float*>(staging);
   float* const target = blockDim.y == 1 ? part : staged + threadIdx.y * width;
@@ -56,150 +78,155 @@ __device__ __forceinline__ void write_part(const Share& share, const float (&dw)
   for (int s = 0; s < kSlots; ++s) share.store_floats(target, s, dw[s]);
   if (blockDim.y == 1) return;
   __syncthreads();  // every group's sums are staged before any is read
-  for (int column = threadIdx.y * blockDim.x + threadIdx.x; column < width; column += blockDim.x * blockDim.y) {
+  for (int column = threadIdx.y * blockDim.x + threadIdx.x; column < width;
+       column += blockDim.x * blockDim.y) {
     float sum = 0.0f;
+#pragma unroll 8
     for (int group = 0; group < blockDim.y; ++group) sum += staged[group * width + column];
     part[column] = sum;
   }
 }
 
 // Block (x, y) takes chunk x of every gridDim.y-th set of blockDim.y rows, and leaves row y of `dw_parts`.
-// `chunk_sums` is null when fused.
+// `chunk_sums` is null when fused, and then the chunks of a row are a cluster.
 template <typename T, typename W, int kPacks, bool kRagged>
-__global__ void __launch_bounds__(kMaxBackwardThreads) backward_kernel(const Backward args, const Columns columns, const float* chunk_sums, float* dw_parts) {
+__global__ void __launch_bounds__(kThreads, 1)
+    backward_kernel(const Backward args, const Columns columns, const float* chunk_sums, float* dw_parts) {
   using Share = workbench::Share<T, kPacks, kRagged>;
-  const int chunks = gridDim.x, step = gridDim.y * blockDim.y;
-  // `step` is a multiple of the pack size if ragged, so all of this group's rows are cut like its first.
-  const int first_row = blockIdx.y * blockDim.y + threadIdx.y;
-  const Share own(args, columns, first_row, blockIdx.x, true);
-#if HOLD
-  auto weight = own.load_weight(static_cast<const W*>(args.weight));
-#endif
+  const int chunk = blockIdx.x, chunks = gridDim.x, step = gridDim.y * blockDim.y;
+  const bool is_cluster = chunk_sums == nullptr && chunks > 1;
+  if (is_cluster) ClusterSum<2>::open();
 
-  float dw[Share::kSlots][Share::kSize] = {};
-  int turn = 0;
-  const auto load_x = [&](int64_t row) { return own.only_if(row < args.rows).load(static_cast<const T*>(args.x) + row_offset(args.layout, row)); };
-  const auto load_dy = [&](int64_t row) { return own.only_if(row < args.rows).load(static_cast<const T*>(args.dy) + row * args.width); };
-#if PF == 2
-  auto next_x = load_x(first_row);
-  auto next_dy = load_dy(first_row);
-#endif
+  // `step` is a multiple of the pack size if ragged, so all of this group's rows are cut like its first.
+  int64_t row = blockIdx.y * blockDim.y + threadIdx.y;
+  const Share own(columns, chunk, row * args.width);
+  typename Share::template Values<T> next_x, next_dy;
+  const auto fetch = [&](int64_t row) {
+    const Share share = own.only_if(row < args.rows);
+    next_x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
+    next_dy = share.load(static_cast<const T*>(args.dy) + row * args.width);
+  };
+  fetch(row);
+  float factor[Share::kSlots][Share::kSize], dw[Share::kSlots][Share::kSize] = {};
+  load_factors<W>(args, own, factor);
+
   // The condition is the same for the whole block, because the loop holds a barrier.
-  for (int64_t row = first_row; row - threadIdx.y < args.rows; row += step, turn ^= 1) {
-#if PF == 2
-    auto x = next_x, dy = next_dy;
-    next_x = load_x(row + step), next_dy = load_dy(row + step);
-#else
-    auto x = load_x(row), dy = load_dy(row);
-#endif
-#if PF == 1
-    if (row + step < args.rows) {
-      own.prefetch(static_cast<const T*>(args.x) + row_offset(args.layout, row + step));
-      own.prefetch(static_cast<const T*>(args.dy) + (row + step) * args.width);
-    }
-#endif
-#if !HOLD
-    auto weight = own.load_weight(static_cast<const W*>(args.weight));
-#endif
+  for (int round = 0; row - threadIdx.y < args.rows; row += step, ++round) {
+    const auto x = next_x, dy = next_dy;
+    fetch(row + step);  // a multiprocessor has no other block to keep the memory busy while this one computes
+
     float sums[2] = {};
     if (chunk_sums == nullptr) {
-      add_row_sums(args, x, dy, weight, sums);
-      group_sum(sums, turn);
+      row_sums<Share>(x, dy, factor, sums);
+      group_sum(sums, round % 2);
+      if (is_cluster) ClusterSum<2>::sum(sums, chunk, chunks, round);
     } else if (row < args.rows) {
       sums[0] = chunk_sum(chunk_sums + 2 * row * chunks, chunks);
       sums[1] = chunk_sum(chunk_sums + (2 * row + 1) * chunks, chunks);
     }
-#if HOLD
-    keep_packed(weight.slot);
-#endif
     if (row >= args.rows) continue;
-    const float rstd = inverse_rms(args, columns, sums[0]);
+    const float rstd = inverse_rms(sums[0], columns.inverse_width, args.eps);
     const float slope = sums[1] * columns.inverse_width * rstd;  // mean(g * x * rstd)
 
-    keep_packed(x.slot), keep_packed(dy.slot);
+    float dx[Share::kSlots][Share::kSize] = {};
 #pragma unroll
     for (int s = 0; s < Share::kSlots; ++s) {
-      float dx[Share::kSize];
-#if HOLD
-      const auto w = weight.slot[s];
-#else
-      const auto w = own.load_weight(static_cast<const W*>(args.weight), s);
-#endif
 #pragma unroll
-      for (int i = 0; i < Share::kSize; ++i) {
-        const float normed = x.slot[s][i] * rstd, g = dy.slot[s][i] * (w[i] + args.weight_offset);
-        dx[i] = rstd * fmaf(-normed, slope, g);
+      for (int i = 0; i < Share::size(s); ++i) {
+        const float normed = x.slot[s][i] * rstd, g = dy.slot[s][i] * factor[s][i];
+        dx[s][i] = rstd * fmaf(-normed, slope, g);
         dw[s][i] = fmaf(dy.slot[s][i], normed, dw[s][i]);
       }
-      if (args.dsummed != nullptr) {
-        const Pack<T> dsummed = own.load(static_cast<const T*>(args.dsummed) + row * args.width, s);
+    }
+    if (args.dsummed != nullptr) {
+      const auto dsummed = own.load(static_cast<const T*>(args.dsummed) + row * args.width);
 #pragma unroll
-        for (int i = 0; i < Share::kSize; ++i) dx[i] += dsummed[i];
+      for (int s = 0; s < Share::kSlots; ++s) {
+#pragma unroll
+        for (int i = 0; i < Share::size(s); ++i) dx[s][i] += dsummed.slot[s][i];
       }
-      own.store(static_cast<T*>(args.dx) + row * args.width, s, make_pack<T>([&](int i) { return dx[i]; }));
+    }
+#pragma unroll
+    for (int s = 0; s < Share::kSlots; ++s) {
+      own.store(static_cast<T*>(args.dx) + row * args.width, s,
+                make_pack<T>([&](int i) { return dx[s][i]; }));
     }
   }
   if (dw_parts != nullptr) write_part(own, dw, args.width, dw_parts + int64_t{blockIdx.y} * args.width);
 }
 
 // dw = the sum of `parts` rows. A block takes blockDim.x columns, and its blockDim.y rows of threads share
-// the parts, so that each thread waits for few loads.
+// the parts, kLoads each, so that all loads are in flight at once.
+constexpr int kLoads = 12;
+
 template <typename W>
-__global__ void __launch_bounds__(kMaxThreads) weight_kernel(const float* dw_parts, int parts, int width, W* dw) {
+__global__ void __launch_bounds__(kMaxThreads)
+    weight_kernel(const float* dw_parts, int parts, int width, W* dw) {
   __shared__ float sums[kMaxThreads];
   const int column = blockIdx.x * blockDim.x + threadIdx.x;
-  float sum = 0.0f;
-  for (int first = threadIdx.y; first < parts; first += 8 * blockDim.y) {
-    float values[8];
+  float values[kLoads], sum = 0.0f;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int part = first + i * blockDim.y;
-      values[i] = part < parts && column < width ? dw_parts[int64_t{part} * width + column] : 0.0f;
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum += values[i];
+  for (int i = 0; i < kLoads; ++i) {
+    const int part = threadIdx.y * kLoads + i;
+    values[i] = part < parts && column < width ? dw_parts[int64_t{part} * width + column] : 0.0f;
   }
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) sum += values[i];
   sums[threadIdx.y * blockDim.x + threadIdx.x] = sum;
   __syncthreads();  // every thread's sum is written before the first row of threads reads them
   if (threadIdx.y != 0 || column >= width) return;
-#pragma unroll 8
+#pragma unroll 10
   for (int y = 1; y < blockDim.y; ++y) sum += sums[y * blockDim.x + threadIdx.x];
   reinterpret_cast<Bits<W>*>(dw)[column] = make_pack<W>([&](int) { return sum; }).word[0];
 }
 
-void launch_backward(const Backward& args, const Device& device, const Plan& plan, int parts, dim3 last, float* chunk_sums, float* dw_parts) {
-  const Columns columns = cut_columns(args);
-  const size_t staging = plan.groups > 1 ? sizeof(float) * plan.groups * args.width : 0;
-  with_types(args, [&](auto t, auto w) {
-    using T = decltype(t);
-    using W = decltype(w);
-    with_one_of<1, 2, 4, 8>(plan.packs, [&](auto packs) {
-      with_one_of<false, true>(is_ragged(args, {args.dy, args.dsummed}), [&](auto ragged) {
-        constexpr int kPacks = decltype(packs)::value * sizeof(T) > 8 || sizeof(T) == 4 ? (sizeof(T) == 4 ? decltype(packs)::value : 4) : decltype(packs)::value;
-        if (chunk_sums != nullptr) {
-          const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
-          sum_kernel<T, W, kPacks, ragged()><<<grid, plan.block(), 0, device.stream>>>(args, columns, plan.chunks, chunk_sums);
-        }
-        const auto kernel = backward_kernel<T, W, kPacks, ragged()>;
-        if (staging > 32 * 1024) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, staging);
-        kernel<<<dim3(plan.chunks, parts), plan.block(), staging, device.stream>>>(args, columns, chunk_sums, dw_parts);
-      });
-    });
-    if (dw_parts != nullptr) {
-      weight_kernel<<<ceil_div(args.width, last.x), last, 0, device.stream>>>(dw_parts, parts, args.width, static_cast<W*>(args.dw));
-    }
-  });
+// How many blocks share the rows: one a multiprocessor, as each more adds a row of dw_parts to write and
+// read.
+int count_parts(const Backward& args, const Columns& columns, const Plan& plan, const Device& device) {
+  const int64_t sets = ceil_div(args.rows, plan.groups);
+  int parts = std::clamp(device.multiprocessors / plan.chunks, 1, kLoads * kWarpSize);
+  if (columns.edges != 0) {
+    const int multiple = pack_size(args.dtype) / std::gcd(pack_size(args.dtype), plan.groups);
+    parts = std::max(1, parts / multiple) * multiple;
+  }
+  return std::min<int64_t>(parts, sets);
 }
 
 }  // namespace
 
 void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
-  const Plan plan = make_plan(columns, columns.packs <= 1024 ? 2 : args.dtype == Dtype::fp32 && columns.packs > 2048 ? 8 : 4, kMaxBackwardThreads, kMaxBackwardThreads);
-  int parts = std::min<int64_t>(ceil_div(args.rows, plan.groups), std::max(1, device.multiprocessors / plan.chunks));
-  while (columns.edges && int64_t{parts} * plan.groups < args.rows && parts * plan.groups % 8) parts += parts > 8 ? -1 : 1;
-  float* chunk_sums = two_stage || plan.chunks > 1 ? scratch.floats(2 * args.rows * plan.chunks) : nullptr;
-  launch_backward(args, device, plan, parts, dim3(32, 16), chunk_sums, args.dw ? scratch.floats(int64_t{parts} * args.width) : nullptr);
+  const bool four_packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads;
+  const Plan plan = make_plan(columns, four_packs ? 4 : 2, kThreads, kThreads);
+  const int parts = count_parts(args, columns, plan, device);
+  // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
+  two_stage |= plan.chunks > (device.has_clusters ? 2 : 1);
+  float* const chunk_sums = two_stage ? scratch.floats(2 * args.rows * plan.chunks) : nullptr;
+  float* const dw_parts = args.dw != nullptr ? scratch.floats(int64_t{parts} * args.width) : nullptr;
+  const size_t staging = plan.groups > 1 ? sizeof(float) * plan.groups * args.width : 0;
+
+  with_types(args, [&](auto t, auto w) {
+    using T = decltype(t);
+    using W = decltype(w);
+    with_one_of<2, 4>(plan.packs, [&](auto packs) {
+      with_one_of<false, true>(is_ragged(args, {args.dy, args.dsummed}), [&](auto ragged) {
+        constexpr int kPacks = sizeof(T) == 4 ? decltype(packs)::value : 2;
+        if (two_stage) {
+          const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
+          sum_kernel<T, W, kPacks, ragged()>
+              <<<grid, plan.block(), 0, device.stream>>>(args, columns, plan.chunks, chunk_sums);
+        }
+        launch_clusters(backward_kernel<T, W, kPacks, ragged()>, dim3(plan.chunks, parts), plan.block(),
+                        two_stage ? 1 : plan.chunks, staging, device.stream, args, columns, chunk_sums,
+                        dw_parts);
+      });
+    });
+    if (dw_parts != nullptr) {
+      const dim3 block(kWarpSize, ceil_div(parts, kLoads));
+      weight_kernel<<<ceil_div(args.width, block.x), block, 0, device.stream>>>(dw_parts, parts, args.width,
+                                                                                static_cast<W*>(args.dw));
+    }
+  });
 }
 
 }  // namespace workbench

@@ -37,8 +37,8 @@ inline Columns cut_columns(const Norm& args) {
 }
 
 // 1 / sqrt(mean(x^2) + eps)
-__device__ __forceinline__ float inverse_rms(const Norm& args, const Columns& columns, float sum_of_squares) {
-  return rsqrtf(fmaf(sum_of_squares, columns.inverse_width, args.eps));
+__device__ __forceinline__ float inverse_rms(float sum_of_squares, float inverse_width, float eps) {
+  return rsqrtf(fmaf(sum_of_squares, inverse_width, eps));
 }
 
 __device__ __forceinline__ int64_t row_offset(const Layout& layout, int64_t row) {
@@ -59,17 +59,22 @@ class Share {
 
   template <typename V>
   struct Values {
-    static constexpr int kSlots = Share::kSlots;
-    __device__ static constexpr int size(int s) { return s < kPacks ? kSize : 1; }
     Pack<V, kSize> slot[kSlots];
   };
 
-  // A row past the last has no columns, but its threads still take part in the block's barriers.
-  __device__ Share(const Norm& args, const Columns& columns, int64_t row, int chunk, bool always = false)
+  __device__ static constexpr int size(int s) { return s < kPacks ? kSize : 1; }
+
+  // `start` is the number of elements before the row in a contiguous tensor.
+  __device__ Share(const Columns& columns, int chunk, int64_t start = 0)
       : first_(chunk * kPacks * blockDim.x + threadIdx.x),
-        head_(kRagged ? -row * args.width & (kSize - 1) : 0),
-        packs_(always || row < args.rows ? columns.packs : 0),
-        edges_(always || row < args.rows ? columns.edges : 0) {}
+        head_(kRagged ? -start & (kSize - 1) : 0),
+        packs_(columns.packs),
+        edges_(columns.edges) {}
+
+  // A row past the last has no columns, but its threads still take part in the block's barriers.
+  __device__ static Share of_row(const Norm& args, const Columns& columns, int64_t row, int chunk) {
+    return Share(columns, chunk, row * args.width).only_if(row < args.rows);
+  }
 
   __device__ Share only_if(bool condition) const {
     Share share = *this;
@@ -87,30 +92,23 @@ class Share {
   // Issues every load before any value is used, so that they are all in flight at once.
   __device__ Values<T> load(const T* row) const {
     // The cut follows the output. A sliced or offset input may be aligned otherwise.
-    if (kRagged && !is_aligned(row + head_)) return fill(row, [](const T* at) { return gather_pack<kSize>(at); });
-    return fill(row, [](const T* at) { return load_once(at); });
+    if (kRagged && !is_aligned(row + head_))
+      return fill(row, [](const T* at) { return gather_pack<kSize>(at); });
+    return fill(row, [](const T* at) { return load_pack<kSize>(at); });
   }
 
   __device__ Pack<T> load(const T* row, int s) const {
     if (!has(s)) return {};
     if (s == kPacks) return gather_pack<kSize, 1>(row + column(s));
-    return kRagged && !is_aligned(row + head_) ? gather_pack<kSize>(row + column(s)) : load_once(row + column(s));
-  }
-
-  // Has the L2 cache fetch a row that will be loaded soon. Unlike a load, this needs no registers.
-  __device__ void prefetch(const T* row) const {
-#ifdef __NVCC__
-#pragma unroll
-    for (int s = 0; s < kPacks; ++s) {
-      if (has(s)) asm volatile("prefetch.global.L2 [%0];" ::"l"(row + column(s)));
-    }
-#endif
+    return kRagged && !is_aligned(row + head_) ? gather_pack<kSize>(row + column(s))
+                                               : load_pack<kSize>(row + column(s));
   }
 
   template <typename W>
   __device__ Values<W> load_weight(const W* weight) const {
     if (weight == nullptr) return {};
-    return fill(weight, [](const W* at) { return kRagged ? load_shifted_pack<kSize>(at) : load_pack<kSize>(at); });
+    return fill(weight,
+                [](const W* at) { return kRagged ? load_shifted_pack<kSize>(at) : load_pack<kSize>(at); });
   }
 
   template <typename W>
@@ -133,11 +131,12 @@ class Share {
   __device__ void store_floats(float* row, int s, const float (&values)[kSize]) const {
     if (!has(s)) return;
 #pragma unroll
-    for (int i = 0; i < Values<T>::size(s); i += kRagged ? 1 : 4) {
+    for (int i = 0; i < size(s); i += kRagged ? 1 : 4) {
       if constexpr (kRagged) {
         row[column(s) + i] = values[i];
       } else {
-        *reinterpret_cast<float4*>(row + column(s) + i) = make_float4(values[i], values[i + 1], values[i + 2], values[i + 3]);
+        *reinterpret_cast<float4*>(row + column(s) + i) =
+            make_float4(values[i], values[i + 1], values[i + 2], values[i + 3]);
       }
     }
   }
@@ -150,7 +149,8 @@ class Share {
     Values<V> values{};
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      if (has(s)) values.slot[s] = s < kPacks ? load_body(row + column(s)) : gather_pack<kSize, 1>(row + column(s));
+      if (has(s))
+        values.slot[s] = s < kPacks ? load_body(row + column(s)) : gather_pack<kSize, 1>(row + column(s));
     }
     return values;
   }

@@ -30,17 +30,17 @@ __global__ void rms_norm_kernel(const T* x, const T* weight, T* y, int64_t width
 }
 
 // Export one, two or all three of these. Launch on the stream that is passed in.
-extern "C" void rms_norm_fp32(const float* x, const float* weight, float* y, int64_t rows, int64_t width, float eps,
-                              cudaStream_t stream) {
+extern "C" void rms_norm_fp32(const float* x, const float* weight, float* y, int64_t rows, int64_t width,
+                              float eps, cudaStream_t stream) {
   rms_norm_kernel<<<rows, kThreads, 0, stream>>>(x, weight, y, width, eps);
 }
 
-extern "C" void rms_norm_bf16(const __nv_bfloat16* x, const __nv_bfloat16* weight, __nv_bfloat16* y, int64_t rows,
-                              int64_t width, float eps, cudaStream_t stream) {
+extern "C" void rms_norm_bf16(const __nv_bfloat16* x, const __nv_bfloat16* weight, __nv_bfloat16* y,
+                              int64_t rows, int64_t width, float eps, cudaStream_t stream) {
   rms_norm_kernel<<<rows, kThreads, 0, stream>>>(x, weight, y, width, eps);
 }
 
-extern "C" void rms_norm_fp16(const __half* x, const __half* weight, __half* y, int64_t rows, int64_t width, float eps,
-                              cudaStream_t stream) {
+extern "C" void rms_norm_fp16(const __half* x, const __half* weight, __half* y, int64_t rows, int64_t width,
+                              float eps, cudaStream_t stream) {
   rms_norm_kernel<<<rows, kThreads, 0, stream>>>(x, weight, y, width, eps);
 }

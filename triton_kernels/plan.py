@@ -47,6 +47,10 @@ class Plan:
     def chunks(self) -> int:
         return max(1, -(-self.columns.packs // self.packs))
 
+    @property
+    def elements_per_thread(self) -> int:
+        return self.rows * self.packs * self.columns.size // (32 * self.warps)
+
     def sets(self, rows: int) -> int:
         """How many sets of rows take_rows must hand out to cover `rows` rows."""
         apart = self.columns.size if self.columns.ragged else 1

@@ -15,7 +15,17 @@ import triton.language as tl
 from torch import Tensor
 
 from workbench.triton_kernels.plan import SIZES, Columns, Plan, cut_columns, power_of_two
-from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load, load_factor, load_x, row_sum, store, take_rows
+from workbench.triton_kernels.row import (
+    body_tile,
+    chunk_sum,
+    edge_tile,
+    load,
+    load_factor,
+    load_x,
+    row_sum,
+    store,
+    take_rows,
+)
 
 
 @triton.jit
@@ -117,7 +127,19 @@ def weight_kernel(dw_parts, dw, parts, width, PARTS: tl.constexpr, BLOCK: tl.con
 def plan_backward(columns: Columns) -> tuple[Plan, int, int]:
     """The plan, its pipeline stages, and how many programs a multiprocessor should get."""
     packs = min(power_of_two(columns.packs), 16384 // columns.size)
-    return Plan(columns, packs, max(1, 512 // packs), 8), 1, 2
+    elements = packs * columns.size
+    if elements > 8192:  # no shared memory is left for the next row
+        return Plan(columns, packs, 1, 8 * 16 // columns.size), 1, 1
+    if 512 <= elements <= 1024:  # small programs hide each other's waits, and their parts of dw are short
+        return Plan(columns, packs, 2048 // elements, 4), 1, 4
+    if columns.ragged and columns.size == 8:
+        return Plan(columns, packs, max(1, 512 // packs), 8), 3, 2
+    return Plan(columns, packs, max(1, 1024 // packs), 8 if elements <= 4096 else 16), 3, 1
+
+
+def count_multiprocessors(x: Tensor) -> int:
+    """The interpreter gets few, so that small inputs already make a program loop."""
+    return torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 4
 
 
 def rmsnorm_backward(
@@ -134,8 +156,7 @@ def rmsnorm_backward(
     plan, stages, resident = plan_backward(columns)
     shared = plan.arguments(x, weight, eps, weight_offset)
     sets = plan.sets(shared["rows"])
-    multiprocessors = torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 4
-    parts = min(sets, max(1, multiprocessors * resident // plan.chunks))
+    parts = min(sets, max(1, count_multiprocessors(x) * resident // plan.chunks))
     if columns.ragged and parts < sets:
         parts = min(sets, max(1, parts // columns.size) * columns.size)
 
@@ -152,5 +173,8 @@ def rmsnorm_backward(
     if weight is None or dw_parts is None:
         return [dx]
     dw = torch.empty_like(weight)
-    weight_kernel[(-(-columns.width // 16),)](dw_parts, dw, parts, columns.width, power_of_two(parts), 16, num_warps=8)
+    block = max(16, 2048 // power_of_two(parts))
+    weight_kernel[(-(-columns.width // block),)](
+        dw_parts, dw, parts, columns.width, power_of_two(parts), block, num_warps=8
+    )
     return [dx, dw]

@@ -20,21 +20,22 @@ def fused_kernel(
     x, residual, weight, y, summed, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROUND_FIRST: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
     SIZE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, STREAMS: tl.constexpr,
-    EARLY: tl.constexpr = True, E1: tl.constexpr = "", E2: tl.constexpr = "",
+    ROOM_FOR_WEIGHT: tl.constexpr,
 ):  # fmt: skip
+    """With STREAMS, a row has several chunks. The first stays in registers, and the others are read twice."""
     row, head = take_rows(tl.program_id(0), width, ROWS, SIZE, RAGGED)
 
     if STREAMS:
         squares = tl.zeros((ROWS, BLOCK), tl.float32)
         for chunk in range(1, chunks):
             tile = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
-            streamed = read_input(x, residual, summed, tile, E1)
+            streamed = read_input(x, residual, summed, tile, "evict_last")
             squares += streamed * streamed
         streamed_total = tl.sum(squares, axis=1)
 
     body = body_tile(layout, row, rows, width, head, packs, 0, BLOCK, SIZE, ALIGNED)
-    values = read_input(x, residual, summed, body, E2)
-    if EARLY:
+    values = read_input(x, residual, summed, body, "evict_first" if STREAMS else "")
+    if ROOM_FOR_WEIGHT:  # loaded together with x, its latency is hidden
         factor = load_factor(weight, body, WEIGHT_OFFSET)
     if RAGGED:
         edges = edge_tile(layout, row, rows, width, head, packs, 0, SIZE)
@@ -48,7 +49,7 @@ def fused_kernel(
         total += streamed_total
     rstd = tl.rsqrt(total * inverse_width + eps)
 
-    if not EARLY:
+    if not ROOM_FOR_WEIGHT:
         factor = load_factor(weight, body, WEIGHT_OFFSET)
     write_output(y, body, values, factor, rstd, ROUND_FIRST)
     if RAGGED:
@@ -57,14 +58,20 @@ def fused_kernel(
         # Backwards, because the chunks read last are the likeliest to be in the L2 cache still.
         for back in range(1, chunks):
             tile = body_tile(layout, row, rows, width, head, packs, chunks - back, BLOCK, SIZE, ALIGNED)
-            streamed = read_input(x, residual, None, tile, E2)
+            streamed = read_input(x, residual, None, tile, "evict_first")
             write_output(y, tile, streamed, load_factor(weight, tile, WEIGHT_OFFSET), rstd, ROUND_FIRST)
 
 
 def plan_fused(columns: Columns) -> Plan:
-    packs = min(power_of_two(columns.packs), 4096)
-    rows = max(1, 256 // packs)
-    return Plan(columns, packs, rows, min(32, max(4, packs * rows // 128)))
+    """The plan depends on the width and never on the number of rows, so neither do a row's bits."""
+    packs = power_of_two(columns.packs)
+    if packs > 8192:
+        return Plan(columns, 4096, 1, 32)
+    if packs <= 64:
+        return Plan(columns, packs, 256 // packs, 4)
+    if columns.ragged:  # every warp repeats the work on the edges, so there are fewer
+        return Plan(columns, packs, 1, max(1, packs // 256))
+    return Plan(columns, packs, 1, {128: 2, 256: 2, 512: 8, 1024: 8, 2048: 16, 4096: 16, 8192: 32}[packs])
 
 
 def rmsnorm_fused(
@@ -74,7 +81,10 @@ def rmsnorm_fused(
     shared = plan.arguments(x, weight, eps, weight_offset)
     y = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     summed = None if residual is None else torch.empty_like(y)
+    # A thread may have 255 registers, but only 64 in a program of 32 warps.
+    room = plan.elements_per_thread <= (16 if plan.warps == 32 else 32)
     fused_kernel[(plan.sets(shared["rows"]),)](
-        residual=residual, y=y, summed=summed, ROUND_FIRST=round_first, STREAMS=plan.chunks > 1, **shared
-    )
+        residual=residual, y=y, summed=summed, ROUND_FIRST=round_first, STREAMS=plan.chunks > 1, ROOM_FOR_WEIGHT=room,
+        **shared,
+    )  # fmt: skip
     return [y] if summed is None else [y, summed]

@@ -38,7 +38,7 @@ def sum_kernel(
 def normalize_kernel(
     x, weight, y, sums, layout, rows, width, packs, chunks, inverse_width, eps,
     WEIGHT_OFFSET: tl.constexpr, ROUND_FIRST: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-    SIZE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr, E2: tl.constexpr = "",
+    SIZE: tl.constexpr, RAGGED: tl.constexpr, ALIGNED: tl.constexpr, CHUNKS: tl.constexpr,
 ):  # fmt: skip
     # Backwards, because the rows that sum_kernel read last are still in the L2 cache.
     program = tl.num_programs(0) - 1 - tl.program_id(0)
@@ -46,7 +46,7 @@ def normalize_kernel(
     chunk = program % chunks
 
     body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
-    values, factor = load_x(x, body, E2), load_factor(weight, body, WEIGHT_OFFSET)
+    values, factor = load_x(x, body, "evict_first"), load_factor(weight, body, WEIGHT_OFFSET)
     if RAGGED:
         edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         edge_values, edge_factor = load_x(x, edges), load_factor(weight, edges, WEIGHT_OFFSET)
@@ -58,8 +58,11 @@ def normalize_kernel(
 
 
 def plan_two_stage(columns: Columns) -> Plan:
-    packs = min(power_of_two(columns.packs), 1024)
-    return Plan(columns, packs, 1024 // packs, 8)
+    if columns.ragged:  # several rows share each of the weight's narrow loads
+        packs = min(power_of_two(columns.packs), 256)
+        return Plan(columns, packs, 1024 // packs, 4)
+    packs = min(power_of_two(columns.packs), 512)
+    return Plan(columns, packs, 512 // packs, 4)
 
 
 def rmsnorm_two_stage(

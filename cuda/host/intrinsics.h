@@ -22,7 +22,8 @@ inline int lane() { return thread_rank() % warpSize; }
 template <typename T>
 T shuffle(unsigned mask, T value, int source, int width) {
   const int first = lane() / width * width;
-  return bits<T>(exchange(mask, bits<uint64_t>(value), source >= first && source < first + width ? source : lane()));
+  return bits<T>(
+      exchange(mask, bits<uint64_t>(value), source >= first && source < first + width ? source : lane()));
 }
 
 }  // namespace emulator
@@ -58,20 +59,43 @@ T atomicExch(T* address, V value) {
   return old;
 }
 template <typename T, typename V>
-T atomicAdd(T* address, V value) { return atomicExch(address, *address + static_cast<T>(value)); }
+T atomicAdd(T* address, V value) {
+  return atomicExch(address, *address + static_cast<T>(value));
+}
 template <typename T, typename V>
-T atomicMax(T* address, V value) { return atomicExch(address, std::max<T>(*address, value)); }
+T atomicMax(T* address, V value) {
+  return atomicExch(address, std::max<T>(*address, value));
+}
 
-template <typename T> T __ldg(const T* address) { return *address; }
-template <typename T> T __ldcs(const T* address) { return *address; }
-template <typename T> T __ldcg(const T* address) { return *address; }
-template <typename T> void __stcs(T* address, T value) { *address = value; }
-template <typename T> void __stcg(T* address, T value) { *address = value; }
+template <typename T>
+T __ldg(const T* address) {
+  return *address;
+}
+template <typename T>
+T __ldcs(const T* address) {
+  return *address;
+}
+template <typename T>
+T __ldcg(const T* address) {
+  return *address;
+}
+template <typename T>
+void __stcs(T* address, T value) {
+  *address = value;
+}
+template <typename T>
+void __stcg(T* address, T value) {
+  *address = value;
+}
 
 template <typename A, typename B>
-std::common_type_t<A, B> min(A a, B b) { return b < a || a != a ? b : a; }
+std::common_type_t<A, B> min(A a, B b) {
+  return b < a || a != a ? b : a;
+}
 template <typename A, typename B>
-std::common_type_t<A, B> max(A a, B b) { return b > a || a != a ? b : a; }
+std::common_type_t<A, B> max(A a, B b) {
+  return b > a || a != a ? b : a;
+}
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline double rsqrt(double x) { return 1.0 / sqrt(x); }
@@ -83,8 +107,12 @@ inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline __half __hfma(__half a, __half b, __half c) { return __double2half(double(float(a)) * float(b) + float(c)); }
-inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) { return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; }
+inline __half __hfma(__half a, __half b, __half c) {
+  return __double2half(double(float(a)) * float(b) + float(c));
+}
+inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
+  return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)};
+}
 inline __nv_bfloat16 __hfma(__nv_bfloat16 a, __nv_bfloat16 b, __nv_bfloat16 c) {
   return __double2bfloat16(double(float(a)) * float(b) + float(c));
 }

@@ -39,10 +39,14 @@ struct Launch {
 
   void run(const std::function<void()>& body) const {
     const std::lock_guard<std::mutex> lock(one_launch_at_a_time);
-    const uint64_t threads = uint64_t{block.x} * block.y * block.z, blocks = uint64_t{grid.x} * grid.y * grid.z;
-    if (threads < 1 || threads > 1024 || block.z > 64) report("a block of " + std::to_string(threads) + " threads");
-    if (blocks < 1 || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535) report("a grid outside CUDA's limits");
-    if (shared_bytes > shared_limit) report(std::to_string(shared_bytes) + " bytes of shared memory, over the limit");
+    const uint64_t threads = uint64_t{block.x} * block.y * block.z,
+                   blocks = uint64_t{grid.x} * grid.y * grid.z;
+    if (threads < 1 || threads > 1024 || block.z > 64)
+      report("a block of " + std::to_string(threads) + " threads");
+    if (blocks < 1 || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535)
+      report("a grid outside CUDA's limits");
+    if (shared_bytes > shared_limit)
+      report(std::to_string(shared_bytes) + " bytes of shared memory, over the limit");
     enqueue(stream);
 
     const bool reversed = getenv("WORKBENCH_REVERSE_THREADS") != nullptr;
@@ -75,31 +79,52 @@ inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
 
-inline cudaError_t cudaDeviceSynchronize() { return emulator::inputs_awaited = emulator::outputs_awaited = true, cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() {
+  return emulator::inputs_awaited = emulator::outputs_awaited = true, cudaSuccess;
+}
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return (stream == emulator::caller_stream ? emulator::inputs_awaited : emulator::outputs_awaited) = true, cudaSuccess;
+  return (stream == emulator::caller_stream ? emulator::inputs_awaited : emulator::outputs_awaited) = true,
+                                                                         cudaSuccess;
 }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = nullptr, cudaSuccess; }
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  return cudaStreamCreate(stream);
+}
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 
 inline cudaError_t cudaMalloc(void** address, size_t bytes) {
   return *address = memset(aligned_alloc(256, bytes / 256 * 256 + 256), 0xff, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+inline cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t) {
+  return cudaMalloc(address, bytes);
+}
 template <typename T>
-cudaError_t cudaMalloc(T** address, size_t bytes) { return cudaMalloc(reinterpret_cast<void**>(address), bytes); }
+cudaError_t cudaMalloc(T** address, size_t bytes) {
+  return cudaMalloc(reinterpret_cast<void**>(address), bytes);
+}
 template <typename T>
-cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+cudaError_t cudaMallocAsync(T** address, size_t bytes, cudaStream_t) {
+  return cudaMalloc(address, bytes);
+}
 inline cudaError_t cudaFree(void* address) { return free(address), cudaSuccess; }
 inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
 inline cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
   return emulator::enqueue(stream), memset(address, value, bytes), cudaSuccess;
 }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t stream) {
   return emulator::enqueue(stream), memmove(to, from, bytes), cudaSuccess;
 }
 
+template <typename Kernel, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, Arguments... arguments) {
+  if (config->numAttrs != 0)
+    emulator::report("unsupported: the emulator has no clusters or other launch attributes");
+  emulator::Launch(config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream).run([&] {
+    kernel(arguments...);
+  });
+  return cudaSuccess;
+}
 template <typename Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute attribute, int value) {
   if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) {
@@ -115,6 +140,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
       {cudaDevAttrWarpSize, warpSize},
       {cudaDevAttrMaxSharedMemoryPerBlock, emulator::kDefaultSharedBytes},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, emulator::kMaxSharedBytes}};
-  if (!known.count(attribute)) emulator::report("unsupported: the emulator does not know that device attribute");
+  if (!known.count(attribute))
+    emulator::report("unsupported: the emulator does not know that device attribute");
   return *value = known.count(attribute) ? known.at(attribute) : 1, cudaSuccess;
 }

@@ -65,7 +65,12 @@ inline void resume() {
   ucontext_t start;
   getcontext(&start);
   start.uc_stack = {current->stack.get(), 0, Fiber::kStackBytes};
-  makecontext(&start, [] { for (;;) (*kernel)(), wait(State::done); }, 0);
+  makecontext(
+      &start,
+      [] {
+        for (;;) (*kernel)(), wait(State::done);
+      },
+      0);
   setcontext(&start);
 }
 
@@ -75,7 +80,8 @@ inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
   current->mask = mask;
   current->offer = value;
   wait(State::at_shuffle);
-  return current->met >> source & 1 ? fibers[thread_rank() / warpSize * warpSize + source].posted : ~uint64_t{0};
+  return current->met >> source & 1 ? fibers[thread_rank() / warpSize * warpSize + source].posted
+                                    : ~uint64_t{0};
 }
 
 // Frees each set of lanes that has gathered at a shuffle. Lanes that have exited are not waited for.
@@ -114,7 +120,8 @@ inline void poison_static_shared_memory() {
       [](dl_phdr_info* library, size_t, void* inside) {
         for (int i = 0; i < library->dlpi_phnum; ++i) {
           const auto& segment = library->dlpi_phdr[i];
-          const size_t offset = reinterpret_cast<size_t>(inside) - reinterpret_cast<size_t>(library->dlpi_tls_data);
+          const size_t offset =
+              reinterpret_cast<size_t>(inside) - reinterpret_cast<size_t>(library->dlpi_tls_data);
           if (segment.p_type != PT_TLS || offset >= segment.p_memsz) continue;
           memset(library->dlpi_tls_data, 0xff, segment.p_memsz);
           return 1;

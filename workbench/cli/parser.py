@@ -72,7 +72,7 @@ def _add_model_options(parser: ArgumentParser) -> None:
     prompts("--prompts", type=_path, metavar="FILE", help="UTF-8 text, one prompt a line")
     add("--save-inputs", type=_path, metavar="FILE", help="write what reached the norms, for compare --inputs")
     add("--random-weights", action="store_true", help="build the model from its config.json alone")
-    add("--dtype", type=values.dtypes, default=["bf16"], metavar="NAME", help="(bf16)")
+    add("--dtype", type=values.dtype, default="bf16", metavar="NAME", help="(bf16)")
     add("--batch", type=positive, default=8, metavar="N", help="completions in a rollout and a step (8)")
     add("--tokens", type=positive, default=128, metavar="N", help="in each completion (128)")
     add("--layers", type=positive, metavar="N", help="keep only the first N layers")
@@ -83,7 +83,7 @@ def _add_explain_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("kernels", nargs="+", metavar="KERNEL", help=f"{', '.join(OURS)}, or a file")
     add("--shape", type=values.shape, default="4096x4096", help="(4096x4096)")
-    add("--dtype", type=values.dtypes, default=["bf16"], metavar="NAME", help="(bf16)")
+    add("--dtype", type=values.dtype, default="bf16", metavar="NAME", help="(bf16)")
     _add_op_option(parser)
     add("--arch", type=values.architecture, metavar="SM", help="compile for this, with no GPU (sm_90)")
     add("--profile", action="store_true", help="add Nsight Compute's counters")

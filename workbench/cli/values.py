@@ -42,8 +42,18 @@ def _listed(text: str, known: Mapping[str, str], noun: str) -> list[str]:
     return [known[word] for word in words]
 
 
+def _only(words: list[str], text: str, noun: str) -> str:
+    if len(words) > 1:
+        raise ArgumentTypeError(f"give one {noun}, not {text!r}")
+    return words[0]
+
+
 def dtypes(text: str) -> list[str]:
     return _listed(text, _DTYPES, "dtype")
+
+
+def dtype(text: str) -> str:
+    return _only(dtypes(text), text, "dtype")
 
 
 def names(known: Collection[str], noun: str) -> Callable[[str], list[str]]:
@@ -51,13 +61,7 @@ def names(known: Collection[str], noun: str) -> Callable[[str], list[str]]:
 
 
 def one_of(known: Collection[str], noun: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        first, *others = names(known, noun)(text)
-        if others:
-            raise ArgumentTypeError(f"give one {noun}, not {text!r}")
-        return first
-
-    return parse
+    return lambda text: _only(names(known, noun)(text), text, noun)
 
 
 def number(low: float, high: float, kind: type = float) -> Callable[[str], float]:

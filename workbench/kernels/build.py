@@ -33,6 +33,7 @@ class Recipe:
     cflags: list[str] = field(default_factory=list)
     cuda_cflags: list[str] = field(default_factory=list)
     ldflags: list[str] = field(default_factory=list)
+    keeps_ptx: bool = False
 
 
 def cache_folder() -> Path:
@@ -48,7 +49,9 @@ def installed_architectures() -> tuple[str, ...]:
 
 def first_messages(output: str, count: int = 8) -> str:
     """A compiler's output from its first error on, without the build tool's chatter."""
-    lines = [line for line in output.splitlines() if line.strip() and not re.match(r"ninja: |\[\d+/\d+\] |FAILED", line)]
+    lines = [
+        line for line in output.splitlines() if line.strip() and not re.match(r"ninja: |\[\d+/\d+\] |FAILED", line)
+    ]
     first = next((i for i, line in enumerate(lines) if re.search(r"(?i)\berror( #\S+| *):|undefined ref", line)), 0)
     return "\n".join(line[:300] for line in lines[first : first + count])
 
@@ -69,11 +72,15 @@ def load_library(recipe: Recipe) -> Path:
                     return library
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
-            library = _build(recipe, f"{recipe.name}_{key}", Path(tempfile.mkdtemp(dir=folder)), nvcc and nvcc.home)
+            library = _build(
+                recipe, f"{recipe.name}_{key}", Path(tempfile.mkdtemp(dir=folder)), nvcc.home if nvcc else None
+            )
             library.with_suffix(".sha256").write_text(checksum([library]))
             return library
     except OSError as error:
-        raise EnvironmentFailure(f"cannot build in {folder.parent} (set WORKBENCH_CACHE to move it): {error}") from error
+        raise EnvironmentFailure(
+            f"cannot build in {folder.parent} (set WORKBENCH_CACHE to move it): {error}"
+        ) from error
 
 
 def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> Path:
@@ -84,10 +91,13 @@ def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> P
 
     environment = {
         "PATH": os.pathsep.join([ninja.BIN_DIR, os.environ.get("PATH", os.defpath)]),
-        "TORCH_CUDA_ARCH_LIST": " ".join(f"{number[:-1]}.{number[-1]}" for number in recipe.architectures),
+        "TORCH_CUDA_ARCH_LIST": " ".join(f"{n[:-1]}.{n[-1]}{'+PTX' * recipe.keeps_ptx}" for n in recipe.architectures),
     }
     try:
-        with patch.dict(os.environ, environment), patch.object(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)):
+        with (
+            patch.dict(os.environ, environment),
+            patch.object(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)),
+        ):
             cpp_extension.load(
                 name,
                 [str(source) for source in recipe.sources(folder)],

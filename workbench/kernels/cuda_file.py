@@ -66,14 +66,19 @@ def _call(library: ctypes.CDLL, entries: dict[torch.dtype, Any], x: Tensor, weig
     return y
 
 
-def load(path: Path, on_gpu: bool) -> Kernel:
-    built = load_library(gpu_recipe(path, installed_architectures())) if on_gpu else _build_emulated(path)
-    library = ctypes.CDLL(str(built))
+def entry_points(library: ctypes.CDLL) -> dict[torch.dtype, Any]:
     entries = {dtype: getattr(library, name) for dtype, name in ENTRY_POINTS.items() if hasattr(library, name)}
-    if not entries:
-        raise BuildFailure(f'{path.name} exports none of {", ".join(ENTRY_POINTS.values())}; is extern "C" missing?')
     for entry in entries.values():
         entry.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64, ctypes.c_float, ctypes.c_void_p]
         entry.restype = None
+    return entries
+
+
+def load(path: Path, on_gpu: bool) -> Kernel:
+    built = load_library(gpu_recipe(path, installed_architectures())) if on_gpu else _build_emulated(path)
+    library = ctypes.CDLL(str(built))
+    entries = entry_points(library)
+    if not entries:
+        raise BuildFailure(f'{path.name} exports none of {", ".join(ENTRY_POINTS.values())}; is extern "C" missing?')
     (library.cudaGetErrorString if on_gpu else library.emulator_finish).restype = ctypes.c_char_p
     return Kernel({"rms_norm": functools.partial(_call, library, entries)})

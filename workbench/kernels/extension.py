@@ -1,6 +1,7 @@
 """Our CUDA kernels as a torch extension: built by nvcc for GPU tensors, and by g++ for CPU tensors."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from workbench.kernels.emulation import emulated_recipe
 from workbench.kernels.sources import cuda_sources
 
 
-def _units() -> list[Any]:
+def _units() -> list[Path]:
     return [path for path in cuda_sources() if path.suffix in (".cu", ".cpp")]
 
 

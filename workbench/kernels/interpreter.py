@@ -110,7 +110,7 @@ def _patched() -> Iterator[None]:
         yield
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def _square_kernel(x, y, COUNT: tl.constexpr):  # type: ignore[no-untyped-def]
     values = tl.load(x + tl.arange(0, COUNT)).to(tl.bfloat16)
     tl.store(y + tl.arange(0, COUNT), values * values)

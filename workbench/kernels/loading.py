@@ -19,10 +19,9 @@ _BOTH_THREAD_ORDERS = (nullcontext, lambda: patch.dict(os.environ, WORKBENCH_REV
 def load_kernel(entry: Entry, on_gpu: bool, rounding: str = "once") -> Kernel:
     """Builds or imports it. `rounding` (once, llama or gemma) is the variant that built-in kernels compute."""
     weight_offset, round_first = float(rounding == "gemma"), rounding == "llama"
-    is_cuda = entry.language == "CUDA" or entry.path.lower().endswith(".cu")
     if entry.origin == "file":
         path = Path(entry.path).resolve()
-        kernel = cuda_file.load(path, on_gpu) if is_cuda else python_file.load(path, entry.key, on_gpu)
+        kernel = cuda_file.load(path, on_gpu) if entry.is_cuda else python_file.load(path, entry.key, on_gpu)
     elif entry.origin == "ours":
         backend(entry.name, on_gpu)
         options = {"kernel": entry.name, "weight_offset": weight_offset, "rounding": "llama" if round_first else "once"}
@@ -33,4 +32,4 @@ def load_kernel(entry: Entry, on_gpu: bool, rounding: str = "once") -> Kernel:
         kernel = Kernel({"rms_norm": norm, "add_rms_norm": peers.add_then(norm)})
     else:
         kernel = peers.load(entry.name, on_gpu, weight_offset, round_first)
-    return replace(kernel, schedules=_BOTH_THREAD_ORDERS) if is_cuda and not on_gpu else kernel
+    return replace(kernel, schedules=_BOTH_THREAD_ORDERS) if entry.is_cuda and not on_gpu else kernel

@@ -1,7 +1,7 @@
-"""Compiles Triton kernels for a named architecture without launching them, which needs no GPU."""
+"""Lists the launches of Triton kernels, which can also be compiled for a named architecture with no GPU."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -19,23 +19,25 @@ class TritonLaunch:
 
 
 @contextmanager
-def compiling(architecture: str) -> Iterator[list[TritonLaunch]]:
-    """Within the block, a launch only compiles its kernel and joins the list. Meta tensors will do as arguments."""
-    driver = SimpleNamespace(
-        get_current_device=lambda: f"sm_{architecture}",  # Triton caches by device
-        get_current_stream=lambda _: 0,
-        get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),
-    )
+def recording(architecture: str | None) -> Iterator[list[TritonLaunch]]:
+    """Within the block each launch joins the list. With an architecture it is only compiled: meta tensors will do."""
     launches, run = [], jit.JITFunction.run
 
-    def compile_only(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
-        kernel = run(function, *args, grid=grid, warmup=True, **kwargs)
+    def record(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        kernel = run(function, *args, grid=grid, warmup=warmup or architecture is not None, **kwargs)
         named = dict(zip(function.arg_names, args, strict=False)) | kwargs
         launches.append(TritonLaunch(kernel, tuple(grid(named) if callable(grid) else grid)))
+        return kernel
 
-    with (
-        patch.object(jit, "driver", SimpleNamespace(active=driver)),
-        patch.object(jit.JITFunction, "run", compile_only),
-        patch.object(Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # with nothing to time, take the first config
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(jit.JITFunction, "run", record))
+        if architecture:
+            driver = SimpleNamespace(
+                get_current_device=lambda: f"sm_{architecture}",  # Triton caches by device
+                get_current_stream=lambda _: 0,
+                get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),
+            )
+            stack.enter_context(patch.object(jit, "driver", SimpleNamespace(active=driver)))
+            # With nothing to time, take the first config.
+            stack.enter_context(patch.object(Autotuner, "_bench", lambda *_, **__: [0.0] * 3))
         yield launches

@@ -46,7 +46,9 @@ def _import(path: Path) -> ModuleType:
         # Another user's file may have a helper of the same name.
         sys.path.remove(str(path.parent))
         helpers = {str(file) for file in files[1:]}
-        for key in [key for key, loaded in sys.modules.items() if getattr(loaded, "__dict__", {}).get("__file__") in helpers]:
+        for key in [
+            key for key, loaded in sys.modules.items() if getattr(loaded, "__dict__", {}).get("__file__") in helpers
+        ]:
             del sys.modules[key]
     return module
 

@@ -20,6 +20,10 @@ class Entry:
     path: str = ""  # of a user's file, as it was typed
     key: str | None = None  # in that file's KERNELS
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.language == "CUDA" or self.path.lower().endswith(".cu")
+
 
 OURS = {
     entry.name: entry

@@ -63,10 +63,11 @@ def with_dependencies(path: Path) -> list[Path]:
     return found
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def checksum(paths: Iterable[Path]) -> str:
     """SHA-256 over the files' names and contents, wherever they lie."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(os.fsencode(path.name) + sha256(path).encode() for path in paths)).hexdigest()

@@ -9,7 +9,9 @@ from workbench.nn.arguments import check_options
 from workbench.nn.functional import rms_norm
 
 
-def norm_trailing(x: Tensor, shape: tuple[int, ...], weight: Tensor | None, eps: float | None, **options: Any) -> Tensor:
+def norm_trailing(
+    x: Tensor, shape: tuple[int, ...], weight: Tensor | None, eps: float | None, **options: Any
+) -> Tensor:
     """`rms_norm` over all of the trailing dimensions `shape`."""
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"x has shape {tuple(x.shape)}, which does not end in normalized_shape {shape}")

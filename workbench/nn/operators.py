@@ -82,7 +82,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 
 def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
-    dy, dsummed = (*grads, None)[:2]
+    dy, dsummed = grads[0], grads[1] if len(grads) > 1 else None
     # With create_graph=True the operator is recorded. It has no derivative, so taking one raises.
     run = backward_op if torch.is_grad_enabled() or needs_dispatcher(dy) else run_backward
     dx, dw = (*run(x, dy, dsummed, weight, ctx.eps, ctx.weight_offset, ctx.needs_dw, ctx.kernel), None)[:2]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,20 +42,21 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
     except ImportError:
         raise EnvironmentFailure('reading inputs needs safetensors: pip install ".[models]"') from None
     try:
-        with safe_open(path, framework) as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, framework) as file:
             yield file
     except (SafetensorError, OSError) as error:
         raise EnvironmentFailure(f"{path} cannot be read as safetensors: {error}") from None
 
 
-def _data_checksum(path: Path, norms: str) -> str:
+def _data_checksum(path: Path, norms: Mapping[str, Any]) -> str:
     """SHA-256 of the norms' settings and of everything after the file's header."""
     with path.open("rb") as file:
         file.seek(8 + int.from_bytes(file.read(8), "little"))
-        return hashlib.file_digest(file, lambda: hashlib.sha256(norms.encode())).hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.sha256(json.dumps(norms).encode())).hexdigest()
 
 
 def save_inputs(path: Path, tensors: Mapping[Capture, tuple["Tensor", "Tensor"]]) -> None:
+    from safetensors import SafetensorError
     from safetensors.torch import save_file
 
     named = {
@@ -63,9 +64,25 @@ def save_inputs(path: Path, tensors: Mapping[Capture, tuple["Tensor", "Tensor"]]
         for capture, pair in tensors.items()
         for part, tensor in zip(("x", "weight"), pair, strict=True)
     }
-    norms = json.dumps({capture.name: {"eps": capture.eps, "rounding": capture.rounding} for capture in tensors})
-    save_file(named, path)  # the checksum is of the bytes as the library lays them out
-    save_file(named, path, {"workbench": str(FORMAT), "norms": norms, "sha256": _data_checksum(path, norms)})
+    norms = {capture.name: {"eps": capture.eps, "rounding": capture.rounding} for capture in tensors}
+    try:
+        save_file(named, path)  # the checksum is of the bytes as the library lays them out
+        # One key, because the library writes several in an order that changes from run to run.
+        about = {"format": FORMAT, "norms": norms, "sha256": _data_checksum(path, norms)}
+        save_file(named, path, {"workbench": json.dumps(about)})
+    except SafetensorError as error:
+        raise EnvironmentFailure(f"cannot write {path}: {error}") from None
+
+
+def _stored_settings(path: Path, metadata: str) -> dict[str, Any]:
+    """The norms' settings in a file that `save_inputs` wrote, which must match its checksum."""
+    with suppress(ValueError, KeyError, TypeError):
+        about = json.loads(metadata)
+        if about["format"] != FORMAT:
+            raise EnvironmentFailure(f"{path} has format {about['format']}, and this version reads {FORMAT}")
+        if about["sha256"] == _data_checksum(path, about["norms"]):
+            return dict(about["norms"])
+    raise EnvironmentFailure(f"{path} has been altered: it does not match its checksum")
 
 
 def _describe(file: Any, path: Path, name: str, settings: Mapping[str, Any]) -> Capture:
@@ -74,7 +91,9 @@ def _describe(file: Any, path: Path, name: str, settings: Mapping[str, Any]) -> 
     x, weight = (file.get_slice(_key(name, part)) for part in ("x", "weight"))
     *leading, width = x.get_shape() or [0]
     if x.get_dtype() not in _DTYPES or not math.prod(leading) * width:
-        raise UsageError(f"{path}: {_key(name, 'x')} is {x.get_dtype()} {x.get_shape()}; it needs F32, BF16 or F16 values")
+        raise UsageError(
+            f"{path}: {_key(name, 'x')} is {x.get_dtype()} {x.get_shape()}; it needs F32, BF16 or F16 values"
+        )
     if math.prod(weight.get_shape()) != width:
         raise UsageError(f"{path}: {_key(name, 'weight')} has shape {weight.get_shape()} but x has width {width}")
     shape = Shape(math.prod(leading), width)
@@ -82,17 +101,11 @@ def _describe(file: Any, path: Path, name: str, settings: Mapping[str, Any]) -> 
 
 
 def list_captures(path: Path) -> list[Capture]:
-    """What the file holds. One that was written by `save_inputs` must match its checksum."""
     if not path.is_file():
         raise EnvironmentFailure(f"{path}: no such file")
     with _opened(path, "numpy") as file:
-        metadata, norms = file.metadata() or {}, {}
-        if "workbench" in metadata:
-            if metadata["workbench"] != str(FORMAT):
-                raise UsageError(f"{path} has format {metadata['workbench']}, and this version reads {FORMAT}")
-            if metadata.get("sha256") != _data_checksum(path, metadata.get("norms", "")):
-                raise EnvironmentFailure(f"{path} has been altered: it does not match its checksum")
-            norms = json.loads(metadata["norms"])
+        metadata = (file.metadata() or {}).get("workbench")
+        norms = _stored_settings(path, metadata) if metadata else {}
         names = list(norms) or [key[:-2] for key in file.keys() if key == "x" or key.endswith(".x")]  # noqa: SIM118
         if not 0 < len(names) <= MAX_NORMS:
             raise UsageError(f"{path} must hold tensors named x and weight, for 1 to {MAX_NORMS} norms")

@@ -50,7 +50,9 @@ def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
 
     for entry in plan.kernels:
         if entry.origin == "file" and plan.baseline not in (None, entry.name):
-            yield from duel(results, entry.name, best_of([entry.name]), str(plan.baseline), best_of([str(plan.baseline)]))
+            yield from duel(
+                results, entry.name, best_of([entry.name]), str(plan.baseline), best_of([str(plan.baseline)])
+            )
     triton, cuda = where(lambda e: e.language == "Triton"), where(lambda e: e.language == "CUDA")
     yield from duel(results, "Triton", triton, "CUDA (the better kernel of each)", cuda)
     fused, two_stage = where(lambda e: e.strategy == "fused"), where(lambda e: e.strategy == "two_stage")
@@ -64,7 +66,9 @@ def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
     if noisy := [str(result.record.case) for result in results if result.noisy]:
         yield f"Noisy, as a kernel beat its own twin: {', '.join(noisy)}."
     if eager := [result for result in results if result.record.samples and result.record.samples.method == "eager"]:
-        causes = sorted({name for result in eager if result.record.samples for name in result.record.samples.uncapturable})
+        causes = sorted(
+            {name for result in eager if result.record.samples for name in result.record.samples.uncapturable}
+        )
         yield (
             f"{', '.join(causes)} cannot be captured in a graph, so in {count(len(eager), 'case')} every kernel "
             "was timed by eager calls, which include the host's cost."
@@ -90,7 +94,9 @@ def _left_out(run: Run) -> Iterator[str]:
     nothing = passed_nothing(run)
     for entry in run.header.plan.kernels:
         verdicts = list(verdicts_of(run, entry.name))
-        declined = [(r.case, v.message) for r, v in verdicts if v.status == "unsupported" or (v.status == "pass" and v.message)]
+        declined = [
+            (r.case, v.message) for r, v in verdicts if v.status == "unsupported" or (v.status == "pass" and v.message)
+        ]
         if not declined:
             continue
         dtypes = dict.fromkeys(case.dtype for case, _ in declined)

@@ -45,12 +45,15 @@ def _shown(row: Row | None) -> str:
     return row.status if row else "absent"
 
 
-def _speed(old: CaseResult, new: CaseResult, kernel: str, threshold: float, alpha: float) -> tuple[str, Interval | None]:
+def _speed(
+    old: CaseResult, new: CaseResult, kernel: str, threshold: float, alpha: float
+) -> tuple[str, Interval | None]:
     before, after = old.record.samples, new.record.samples
     if kernel not in old.times or kernel not in new.times or not before or not after:
         return ("passes" if (kernel in old.times) == (kernel in new.times) else _NO_DATA), None
     # Clocks and temperature move a whole run, floor and all. So each time counts against its own floor.
-    ratio = unpaired_ratio(*(quotients(s.block_us[kernel], s.block_us[FLOOR]) for s in (after, before)), alpha)
+    now, then = (quotients(samples.block_us[kernel], samples.block_us[FLOOR]) for samples in (after, before))
+    ratio = unpaired_ratio(now, then, alpha)
     if old.record.card != new.record.card:
         return "other card", ratio
     if before.method != after.method:
@@ -122,7 +125,7 @@ def render(result: Diff) -> str:
     headline = {
         errors.OK: f"No regression in {count(len(result.changes), 'comparison')}",
         errors.KERNEL_FAILED: count(found(*_REGRESSIONS), "regression"),
-        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished, its environment failed, or its times have no match",
+        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished, its environment failed, or it lacks times",
     }[result.exit_status]
     rows = []
     for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != _NO_DATA)):

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.kernels.registry import Entry
+from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.reporting.results import verdicts_of
 from workbench.reporting.text import count
 from workbench.runs.plan import Case, Plan
@@ -38,12 +38,13 @@ def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
         # A middling width shows a pattern of rows and columns better than width 1 does.
         case, example = min(found, key=lambda pair: abs(pair[0].shape.width - 769))
         names = [f"{case.dtype} {failure.fixture}" for case, failure in found]
+        timed = case.timed and check in ("replay", "stream")
         more = f", and {len(names) - listed} more" if len(names) > listed else ""
         yield (
             f"{entry.name} fails the {check} check on {count(len(found), 'fixture')}.\n"
             f"  {case.dtype} {example.fixture}: {example.detail}\n"
             f"  all: {', '.join(names[:listed])}{more}\n"
-            f"  repeat: {repeat_command(run.header.plan, case, entry, timed=case.timed and check in ('replay', 'stream'))}"
+            f"  repeat: {repeat_command(run.header.plan, case, entry, timed)}"
         )
 
 
@@ -61,4 +62,8 @@ def _mishaps(run: Run, entry: Entry) -> Iterator[str]:
 
 def failure_notes(run: Run, listed: int) -> list[str]:
     """A paragraph for each way in which each kernel failed, naming up to `listed` fixtures."""
-    return [note for entry in run.header.plan.kernels for note in (*_mishaps(run, entry), *_wrong_answers(run, entry, listed))]
+    return [
+        note
+        for entry in run.header.plan.kernels
+        for note in (*_mishaps(run, entry), *_wrong_answers(run, entry, listed))
+    ]

@@ -1,2 +1,102 @@
-def model_answer(run): return []
-def model_sections(run): return []
+"""The part of a report that is about a whole model."""
+
+import json
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+from workbench.reporting.results import disagreeing
+from workbench.reporting.text import code_block, escape, spread, table
+from workbench.runs.records import STOCK, Run, Study
+from workbench.timing.statistics import interval, outcome, ranks, ratio
+
+_TIMED = {
+    "eager rollout": "One decoding step for the whole batch. Eager decoding mostly measures the host.",
+    "graph rollout": "The same step, replayed from a CUDA graph.",
+    "training step": "Log-probabilities of the sampled completions, weighted by advantage, then backward.",
+}
+_WORDS = {"win": "beats", "loss": "loses to", "tie": "ties with", "undecided": "is undecided against"}
+
+
+def _share(study: Study, variant: str) -> float:
+    return ratio(study.series[variant]["norm_seconds"], study.series[variant]["seconds"]).mid
+
+
+def _speed_answer(study: Study) -> str:
+    if not study.series:
+        return f"No {study.study}: this model's step cannot be captured ({study.text['error']})."
+    times = {name: own["seconds"] for name, own in study.series.items()}
+    ours = times.pop("auto")
+    duels = [
+        f"{_WORDS[outcome(ours, own)]} {name} ({ratio(own, ours).mid:.3f} times as fast)" for name, own in times.items()
+    ]
+    nil = "" if outcome(ours, times[STOCK]) == "win" else " There is no measurable gain from patching."
+    return (
+        f"{study.study.capitalize()}: the patched model {', '.join(duels)}. "
+        f"The stock norms take {_share(study, STOCK):.0%} of the time.{nil}"
+    )
+
+
+def model_answer(run: Run) -> Iterator[str]:
+    facts, studies = run.header.model, run.studies
+    if not facts:
+        return
+    random = " with RANDOM weights, so its activations say nothing of the trained model's"
+    yield f"{facts['model']}{random if facts['weights'] == 'random' else ''}: {facts['norms']}."
+    yield from (_speed_answer(studies[name]) for name in _TIMED if name in studies)
+    if "agreement" not in studies:
+        yield "The patched model was not run: a kernel failed, or the run is unfinished."
+        return
+    if not any(name in studies for name in _TIMED):
+        yield "No rollout or training step was timed: they need a GPU and a decoder-only model."
+    series = studies["agreement"].series
+    if ours := [own for own in series.values() if "launches" in own]:
+        yield (
+            f"Our kernels change a log-probability by at most {max(max(own['any_token']) for own in ours):.3g}; "
+            f"PyTorch's fused norm changes one by {max(series['torch']['any_token']):.3g}."
+        )
+    for kernel in disagreeing(run):
+        yield f"{kernel} FAILED in the model: it was not called for every norm, or its result is not finite."
+
+
+def _speed_table(study: Study, batch: int) -> str:
+    times = {name: own["seconds"] for name, own in study.series.items()}
+    is_step, rows = study.study == "training step", []
+    for name, rank in sorted(ranks(times).items(), key=lambda item: (item[1], geometric_mean(times[item[0]]))):
+        peak, rate = max(study.series[name]["peak_bytes"]) / 2**30, interval(batch / each for each in times[name])
+        rows.append(
+            [
+                *(rank, name, spread(interval(1e3 * each for each in times[name]), 3)),
+                f"{peak:.2f}" if is_step else spread(rate, 0),
+                spread(ratio(times[STOCK], times[name]), 3),
+                f"{_share(study, name):.1%}",
+            ]
+        )
+    headers = ["rank", "norms", "ms (95% interval)", "peak GiB" if is_step else "tokens a second"]
+    return table([*headers, "speed over stock", "the norms' share"], rows)
+
+
+def _agreement_table(study: Study) -> str:
+    rows = []
+    for name, own in study.series.items():
+        calls = f"{sum(own['launches']):.0f} of {sum(own['norm_calls']):.0f}" if "launches" in own else ""
+        rows.append([name, f"{max(own['any_token']):.3g}", f"{max(own['next_token']):.3g}", calls])
+    return table(["norms", "any token", "the token that follows", "norm calls that reached the kernel"], rows)
+
+
+def model_sections(run: Run) -> Iterator[str]:
+    timed = [run.studies[name] for name in _TIMED if name in run.studies and run.studies[name].series]
+    for study in timed:
+        yield f"## {study.study.capitalize()} on {escape(study.card or '')}"
+        yield _TIMED[study.study]
+        yield _speed_table(study, int(run.header.model["batch"]))
+    if timed:
+        yield "The norms' share is the time of the same norm calls alone, over the whole. It bounds any gain."
+    if agreement := run.studies.get("agreement"):
+        yield "## Agreement"
+        yield f"The largest change in log-probability against the stock model, over {agreement.text['tokens']} tokens."
+        yield _agreement_table(agreement)
+    if "prompts" in run.studies:
+        yield "## Prompts"
+        yield "The final text of each, and its token ids."
+        for sent in map(json.loads, run.studies["prompts"].text.values()):
+            yield code_block(f"{sent['text']}\n{sent['ids']}")

@@ -63,7 +63,9 @@ def plot(groups: Mapping[str, Sequence[CaseResult]], path: Path) -> None:
     panels[0, 0].set(xlim=(lowest, _CEILING * 1.06), ylim=(len(shapes) - 0.5, -0.5))
     figure.supxlabel(f"time over the floor (lower is better; ▶ is over {_CEILING:g})", fontsize=10)
     if handles:
-        legend = figure.legend(list(handles.values()), ["."] * len(handles), loc="outside upper center", ncols=4, frameon=False)
+        legend = figure.legend(
+            list(handles.values()), ["."] * len(handles), loc="outside upper center", ncols=4, frameon=False
+        )
         for label, name in zip(legend.get_texts(), handles, strict=True):
             label.set(text=name, parse_math=False)  # set afterwards, as a legend drops names that start with _
     figure.savefig(path, dpi=110)

@@ -30,7 +30,12 @@ def _csv_rows(run: Run, results: list[CaseResult]) -> Iterator[list[object]]:
             yield [
                 *(run.header.plan.op, case.dtype, case.shape.rows, case.shape.width, csv_text(printable(row.kernel))),
                 *(row.status, row.verdict.max_error, *times, row.verdict.tolerance_used, record.rows, case.shape.heads),
-                *(csv_text(printable(case.capture)), samples and samples.method, samples and samples.cache, record.card),
+                *(
+                    csv_text(printable(case.capture)),
+                    samples and samples.method,
+                    samples and samples.cache,
+                    record.card,
+                ),
             ]
 
 
@@ -41,8 +46,8 @@ def short_answer(run: Run) -> list[str]:
 def write_report(run: Run, folder: Path) -> Path:
     header, results = run.header, case_results(run)
     cards = by_card(results)
-    title = f"# RMSNorm {header.plan.op} on {' and '.join(dict.fromkeys(m.card or 'a CPU, emulated' for m in header.machines))}"
-    blocks = [title, bullets(short_answer(run))]
+    places = dict.fromkeys(machine.card or "a CPU, emulated" for machine in header.machines)
+    blocks = [f"# RMSNorm {escape(header.plan.op)} on {escape(' and '.join(places))}", bullets(short_answer(run))]
     for results_on_card in cards.values():
         blocks += tables.sweeps(run, results_on_card)
     if notes := failure_notes(run, listed=40):

@@ -1,5 +1,6 @@
 """From a stored run to its results: one row for each kernel on each shape, and the exit status."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -65,7 +66,9 @@ def _case_result(record: Record, overall: dict[tuple[str, str], str]) -> CaseRes
     times = {name: samples[name] for name, row in rows.items() if row.status == "pass" and name in samples}
     for name, rank in ranks(times).items():
         own = times[name]
-        rows[name] = replace(rows[name], times=own, time=interval(own), over_floor=ratio(own, samples[FLOOR]), rank=rank)
+        rows[name] = replace(
+            rows[name], times=own, time=interval(own), over_floor=ratio(own, samples[FLOOR]), rank=rank
+        )
     noisy = outcome(samples[TWIN], samples[record.samples.twin_of]) in ("win", "loss")
     return CaseResult(record, rows, interval(samples[FLOOR]), noisy)
 
@@ -91,9 +94,16 @@ def passed_nothing(run: Run) -> list[str]:
     return [name for name in files if {s for (kernel, _), s in overall.items() if kernel == name} == {"unsupported"}]
 
 
+def disagreeing(run: Run) -> list[str]:
+    """Our kernels that, inside a model, missed a call or gave a result that is not finite."""
+    series = run.studies["agreement"].series if "agreement" in run.studies else {}
+    ours = {name: own for name, own in series.items() if "launches" in own}
+    return [name for name, own in ours.items() if own["launches"] != own["norm_calls"] or math.inf in own["any_token"]]
+
+
 def exit_status(run: Run) -> int:
     peers = {entry.name for entry in run.header.plan.kernels if entry.origin == "peer"}
     found = {status for (name, _), status in statuses(run).items() if name not in peers}
-    if found & set(FAULTS) or passed_nothing(run):
+    if found & set(FAULTS) or passed_nothing(run) or disagreeing(run):
         return errors.KERNEL_FAILED
     return errors.ENVIRONMENT_FAILED if "environment" in found else errors.OK

@@ -38,7 +38,10 @@ def write_side_by_side(runs: Mapping[str, Run], folder: Path) -> Path:
         blocks.append(f"![Time over the floor, by shape]({PLOT})")
     blocks.append("Each cell is a time in µs and, in brackets, its multiple of that run's own floor.")
     for kernel in kernels:
-        rows = [[case, *(_cell(c[case].rows.get(kernel) if case in c else None) for c in columns.values())] for case in cases]
+        rows = [
+            [case, *(_cell(c[case].rows.get(kernel) if case in c else None) for c in columns.values())]
+            for case in cases
+        ]
         blocks += [f"## {escape(kernel)}", table(["case", *columns], rows)]
     for name, run in runs.items():
         blocks += [f"## The run {escape(name)}", tables.provenance(run), code_block(run.header.command)]

@@ -44,7 +44,9 @@ def sweeps(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
                 level = [name for name in times if name != best and outcome(times[best], times[name]) != "win"]
                 rows.append([result.record.case, best, f"{geometric_mean(times[best]):.2f}", ", ".join(level)])
         if rows:
-            yield f"The best variant of {escape(path)}:\n\n" + table(["case", "best", "µs", "not told apart from it"], rows)
+            yield f"The best variant of {escape(path)}:\n\n" + table(
+                ["case", "best", "µs", "not told apart from it"], rows
+            )
 
 
 def ranking(result: CaseResult) -> str:
@@ -57,7 +59,9 @@ def ranking(result: CaseResult) -> str:
     facts += [f"outputs at other addresses: {', '.join(samples.own_addresses)}"] if samples.own_addresses else []
     facts += ["NOISY: a kernel beat its own twin"] if result.noisy else []
     rows = []
-    for row in sorted(result.rows.values(), key=lambda row: (row.rank or len(result.rows) + 1, row.time and row.time.mid or 0)):
+    for row in sorted(
+        result.rows.values(), key=lambda row: (row.rank or len(result.rows) + 1, (row.time and row.time.mid) or 0)
+    ):
         speed = [row.status, "", "", ""]
         if row.time and row.over_floor:
             rate, host = samples.bytes_moved / row.time.mid / 1e3, samples.host_us[row.kernel]
@@ -87,14 +91,26 @@ def _property(observed: Sequence[tuple[int, bool | None]]) -> str:
 
 def correctness(run: Run) -> str:
     rows = []
-    for (name, dtype), status in sorted(statuses(run).items(), key=lambda item: list(run.header.checksums).index(item[0][0])):
+    for (name, dtype), status in sorted(
+        statuses(run).items(), key=lambda item: list(run.header.checksums).index(item[0][0])
+    ):
         pairs = [(record.case.shape.width, verdict) for record, verdict in verdicts_of(run, name, dtype)]
         verdicts = [verdict for _, verdict in pairs]
         counts = sum(v.fixtures for v in verdicts), sum(len(v.failures) for v in verdicts)
         repeatable = _property([(width, verdict.repeatable) for width, verdict in pairs])
         invariant = _property([(width, verdict.batch_invariant) for width, verdict in pairs])
         rows.append([name, dtype, status, *counts, *_error(verdicts), repeatable, invariant])
-    headers = ["kernel", "dtype", "status", "inputs", "failed", "worst error", "of tolerance", "repeatable", "batch-invariant"]
+    headers = [
+        "kernel",
+        "dtype",
+        "status",
+        "inputs",
+        "failed",
+        "worst error",
+        "of tolerance",
+        "repeatable",
+        "batch-invariant",
+    ]
     return table(headers, rows)
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 
-from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.errors import EnvironmentFailure
 from workbench.kernels import python_file
 from workbench.kernels.backends import choose
@@ -19,7 +18,7 @@ from workbench.kernels.registry import Entry, source_checksum
 from workbench.ops import get_op
 from workbench.ops.captured import load_inputs
 from workbench.ops.fixtures import make_inputs
-from workbench.ops.shapes import Shape
+from workbench.ops.shapes import FIXTURE_ROWS, Shape
 from workbench.runs import serve
 from workbench.runs.job import Busy, Fault, Job, NeedsEager
 from workbench.runs.machine import describe_machine, require_fit
@@ -32,7 +31,6 @@ from workbench.timing.methods import Outputs, Uncapturable
 from workbench.timing.samples import FLOOR, Samples
 from workbench.validation import validator
 from workbench.validation.comparison import compare
-from workbench.validation.guards import GuardedAllocations
 from workbench.validation.reference import Trial, make_trial
 from workbench.validation.trials import fixture_trials
 from workbench.validation.verdict import Verdict, wrong
@@ -44,9 +42,7 @@ _kernels: dict[tuple[Entry, str, str | None], Kernel] = {}
 _prepared: dict[tuple[object, ...], list[Trial]] = {}  # the current case alone
 
 if ON_GPU:
-    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
-with GuardedAllocations(DEVICE, settle=False):
-    torch.empty(1)  # a dispatch mode's first use imports for seconds, which must not count against a --timeout
+    torch.cuda.set_stream(torch.cuda.Stream())
 
 machine = functools.cache(describe_machine)
 device_count = torch.cuda.device_count
@@ -85,7 +81,7 @@ def _make_trials(job: Job, case: Case) -> list[Trial]:
     op, weight_offset = get_op(job.op), float(case.rounding == "gemma")
     if case.kind == "fixtures":
         return fixture_trials(op, case.shape.width, case.dtype, case.eps, job.seed, weight_offset, DEVICE, case.tall)
-    shape = case.shape if ON_GPU else emulated_shape(case.shape)
+    shape = case.shape if ON_GPU else emulated_shape(case)
     inputs = make_inputs(op, "normal", shape, case.dtype, case.eps, job.seed, DEVICE)
     if case.kind == "captured":
         assert job.inputs is not None

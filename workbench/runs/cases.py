@@ -33,7 +33,9 @@ def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
         return Verdict("environment", str(error))
 
 
-def _time(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], verdicts: dict[str, Verdict]) -> Samples | None:
+def _time(
+    worker: Worker, job: Job, case: Case, entries: Sequence[Entry], verdicts: dict[str, Verdict]
+) -> Samples | None:
     """Times the kernels that passed. One that fails now loses its pass, and the others start again."""
     uncapturable: tuple[str, ...] = ()
     while passed := [entry for entry in entries if verdicts[entry.name].status == "pass"]:
@@ -60,7 +62,7 @@ def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], bar
             verdicts[entry.name] = sanitize(job, case, entry)
         else:
             verdicts[entry.name] = attempt(worker, "validate", job, case, entry)
-    record = Record(case, card, (case.shape if card or case.screens else emulated_shape(case.shape)).rows, verdicts)
+    record = Record(case, card, (case.shape if card or case.screens else emulated_shape(case)).rows, verdicts)
     if case.timed and card and (samples := _time(worker, job, case, entries, verdicts)):
         return replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case))
     return record

@@ -91,7 +91,7 @@ def _local_cluster() -> SpecCluster:
         for index, device in enumerate(devices)
     }
     scheduler = {"cls": Scheduler, "options": {**shared, "port": 0, "dashboard": False}}
-    return SpecCluster(workers, scheduler, silence_logs=logging.ERROR)  # type: ignore[no-untyped-call]
+    return SpecCluster(workers, scheduler, silence_logs=logging.ERROR)
 
 
 class ClusterPool:
@@ -99,7 +99,7 @@ class ClusterPool:
         self._name, self._resources = f"workbench-{uuid.uuid4().hex}", ExitStack()
         try:
             target = self._resources.enter_context(_local_cluster()) if address == "local" else address
-            self._client = self._resources.enter_context(Client(target, timeout=10))  # type: ignore[no-untyped-call]
+            self._client = self._resources.enter_context(Client(target, timeout=10))
             self._client.wait_for_workers(1, timeout=_WAIT_SECONDS)
         except (OSError, ValueError) as error:
             self._resources.close()

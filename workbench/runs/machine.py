@@ -7,11 +7,10 @@ from importlib import metadata
 import psutil
 import torch
 
-from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.errors import UsageError
 from workbench.kernels.toolchain import find_nvcc
 from workbench.ops.op import Op
-from workbench.ops.shapes import ITEM_BYTES
+from workbench.ops.shapes import FIXTURE_ROWS, ITEM_BYTES
 from workbench.runs.plan import Case, emulated_shape
 from workbench.runs.records import Machine
 from workbench.timing.clocks import driver_version
@@ -35,10 +34,8 @@ def describe_machine() -> Machine:
 def bytes_needed(op: Op, case: Case, machine: Machine) -> int:
     """An upper estimate of the memory that a case takes on its device."""
     item, width = ITEM_BYTES[case.dtype], case.shape.width
-    if case.screens:
-        rows = 14 * FIXTURE_ROWS  # all of a width's fixtures are held at once
-    else:
-        rows = (case.shape if machine.card else emulated_shape(case.shape)).rows
+    shape = case.shape if machine.card else emulated_shape(case)
+    rows = 14 * FIXTURE_ROWS if case.screens else shape.rows  # all of a width's fixtures are held at once
     # The validator holds up to six copies of each tensor, and FP64 values and bounds.
     needed = rows * width * (6 * op.activations * item + 16)
     if case.timed and machine.card:

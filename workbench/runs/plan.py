@@ -55,9 +55,11 @@ def fixture_cases(dtypes: Sequence[str], widths: Sequence[int] | None, eps: floa
     ]
 
 
-def emulated_shape(shape: Shape) -> Shape:
+def emulated_shape(case: Case) -> Shape:
     """The same width, with few enough rows for a CPU to emulate in a second or so."""
-    rows = max(2, min(128, (1 << 17) // shape.width))
+    shape = case.shape
+    # A file of named norms holds dozens, each with its most extreme rows first.
+    rows = max(2, min(3 if case.capture else 64, (1 << 17) // shape.width))
     if shape.heads:
         rows = max(2, rows // shape.heads) * shape.heads
     return Shape(min(shape.rows, rows), shape.width, shape.heads)

@@ -1,4 +1,4 @@
-"""The lines of run.jsonl. docs/runs.md describes the format; a change that old readers would miss needs a new FORMAT."""
+"""The lines of run.jsonl. docs/runs.md describes the format; what old readers would misread needs a new FORMAT."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,7 @@ from workbench.timing.samples import Samples
 from workbench.validation.verdict import Verdict
 
 FORMAT = 1
+STOCK = "stock"  # in a Study: the model as it came
 
 
 @dataclass(frozen=True)

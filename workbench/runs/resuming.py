@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from workbench.errors import UsageError
+from workbench.errors import EnvironmentFailure, UsageError
 from workbench.runs.records import Header
 
 
@@ -42,9 +42,10 @@ def require_same_run(old: Header, new: Header) -> None:
         *differences(versions(old), versions(new)),
         *differences(old.model, new.model),
         *(f"the sources of {name}" for name, value in old.checksums.items() if new.checksums.get(name, value) != value),
-        *(f"the file {name}" for name in {**old.files, **new.files} if old.files.get(name) != new.files.get(name)),
     ]
     if not changes and set(old.plan.cases) != set(new.plan.cases):
         changes = ["the cases"]
     if changes:
         raise UsageError(f"cannot resume, as this has changed: {'; '.join(changes)}")
+    if altered := [name for name in {**old.files, **new.files} if old.files.get(name) != new.files.get(name)]:
+        raise EnvironmentFailure(f"cannot resume, as the run began with another {', '.join(altered)}")

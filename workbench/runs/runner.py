@@ -1,6 +1,5 @@
 """Takes a plan to a stored run: check, load, screen with the fixtures, then validate and time each shape."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
@@ -8,8 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import EnvironmentFailure
+from workbench.errors import EnvironmentFailure, UsageError
 from workbench.kernels.registry import Entry, source_checksum
+from workbench.kernels.sources import sha256
 from workbench.kernels.toolchain import find_tool
 from workbench.runs.cases import ask, attempt, run_case
 from workbench.runs.job import Job
@@ -33,11 +33,6 @@ class Settings:
     require_gpu: bool = False
     model: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def barred_from(case: Case, records: Sequence[Record]) -> dict[str, Verdict]:
@@ -105,9 +100,15 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
     pool.submit(ask, "check_fit", plan.op, plan.cases, machines, settings.max_memory, typed_shapes).result()
 
     typed = filter(None, [plan.inputs, *(entry.path for entry in plan.kernels)])
-    job = Job(plan.op, plan.seed, plan.inputs, settings.timeout, {path: str(Path(path).resolve()) for path in typed}, {})
+    job = Job(
+        plan.op, plan.seed, plan.inputs, settings.timeout, {path: str(Path(path).resolve()) for path in typed}, {}
+    )
     pool.deliver(job)
     plan, unloadable = _expand_sweeps(plan, job, pool)
+    if plan.baseline and plan.baseline not in (names := [entry.name for entry in plan.kernels]):
+        raise UsageError(
+            f"the baseline {plan.baseline!r} is not one kernel of this run; choose from {', '.join(names)}"
+        )
     plan, notes = _without_sanitizer(plan, machines)
     job = replace(job, checksums={entry.name: source_checksum(entry) for entry in plan.kernels})
 

@@ -139,4 +139,6 @@ class RunFile:
                 line = line[self._file.write(line) :]
             os.fsync(self._file.fileno())
         except OSError as error:
-            raise EnvironmentFailure(f"cannot write to {self.path}: {error.strerror}; --resume goes on from here") from None
+            raise EnvironmentFailure(
+                f"cannot write to {self.path}: {error.strerror}; --resume goes on from here"
+            ) from None

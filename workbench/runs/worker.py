@@ -86,7 +86,10 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             process.wait(10)
         code = process.returncode or 0
-        causes = {-signal.SIGKILL: "killed, most likely for lack of memory", -signal.SIGILL: "a misaligned access or a trap"}
+        causes = {
+            -signal.SIGKILL: "killed, most likely for lack of memory",
+            -signal.SIGILL: "a misaligned access or a trap",
+        }
         how = causes.get(code) or (signal.strsignal(-code) if code < 0 else f"exit status {code}")
         status = "environment" if busy.kernel is None or code == -signal.SIGKILL else "crashed"
         return Fault(busy.kernel, Verdict(status, f"the process ended ({how}){busy.where}{self._last_words()}"), True)

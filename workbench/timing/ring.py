@@ -3,7 +3,6 @@
 import random
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from workbench.ops.op import Inputs, footprint

@@ -1,5 +1,6 @@
 """Memory that shows what a kernel did to it: guard bands around every buffer, and NaN in what is fresh."""
 
+import sys
 from typing import Any
 
 import torch
@@ -69,7 +70,7 @@ class GuardedAllocations(TorchDispatchMode):
     _FILLED = frozenset(["zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "clone"])
 
     def __init__(self, device: torch.device, settle: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.device, self.settle = device, settle
         self.operators: list[str] = []
         self._guarded: list[tuple[Tensor, int, torch.Size]] = []
@@ -77,6 +78,10 @@ class GuardedAllocations(TorchDispatchMode):
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True  # or torch.compile would run eagerly here, and other code would be checked than is timed
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return cls.__name__ == "_BesideDynamo"  # being hidden from Dynamo imports it, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
@@ -101,3 +106,13 @@ class GuardedAllocations(TorchDispatchMode):
                 if count := int((band != _OUTPUT_GUARD).sum()):
                     return f"it changed {count} bytes {side} of a {'x'.join(map(str, shape))} tensor"
         return None
+
+
+class _BesideDynamo(GuardedAllocations):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+def guard_allocations(device: torch.device, settle: bool) -> GuardedAllocations:
+    """With `settle`, each allocation is ready before the kernel goes on, on whichever stream."""
+    return (_BesideDynamo if "torch._dynamo" in sys.modules else GuardedAllocations)(device, settle)

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import torch
 
-from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.ops.fixtures import RANGES, make_inputs
 from workbench.ops.op import Op
-from workbench.ops.shapes import Shape
+from workbench.ops.shapes import FIXTURE_ROWS, Shape
 from workbench.validation.reference import Trial, make_trial
 
 _TALL_ROWS, _TALL_ELEMENTS = 301, 1 << 18

@@ -8,11 +8,11 @@ import torch
 import xxhash
 from torch import Tensor
 
-from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.kernels.kernel import Kernel, Misbehaviour
 from workbench.ops.op import Op, as_tuple
+from workbench.ops.shapes import FIXTURE_ROWS
 from workbench.validation.comparison import Comparison, compare, same_bits
-from workbench.validation.guards import GuardedAllocations, InputBuffers
+from workbench.validation.guards import GuardedAllocations, InputBuffers, guard_allocations
 from workbench.validation.reference import Trial
 from workbench.validation.verdict import Failure, Verdict
 
@@ -53,7 +53,7 @@ class _Examination:
         self.before_call(trial.name)
         if settle:
             torch.cuda.synchronize()
-        with GuardedAllocations(x.device, settle) as allocations:
+        with guard_allocations(x.device, settle) as allocations:
             outputs = as_tuple(self.op.bind(self.function, inputs)())
         if settle:
             torch.cuda.synchronize()
@@ -83,12 +83,16 @@ class _Examination:
         self.earlier = tuple(output.data.fill_(torch.nan) for output in outputs)
         return _Outcome(comparison, () if comparison.failure else copies, tuple(allocations.operators))
 
-    def repeat(self, trial: Trial, first: _Outcome, before_that: _Outcome | None) -> tuple[Failure | None, bool]:
+    def _operators_on_new_values(self, trial: Trial) -> tuple[str, ...]:
+        """A first call may differ from a second because it compiled or tuned. This one has no such excuse."""
+        return tuple(self._call(replace(trial, inputs=trial.inputs.map_rows(lambda t: -0.5 * t)), False)[2].operators)
+
+    def repeat(self, trial: Trial, first: _Outcome) -> tuple[Failure | None, bool]:
         """Calls again with the inputs just used. Returns any failure, and whether the bits were the same."""
         again = self.run(trial)
         if failure := again.comparison.failure:
             return replace(failure, check="state", detail=f"on a second call: {failure.detail}"), False
-        if before_that and before_that.operators == first.operators != again.operators:
+        if again.operators != first.operators and again.operators != self._operators_on_new_values(trial):
             return Failure("state", trial.name, "it does other work on inputs that it has seen before"), False
         if trial.inputs.x.is_cuda and (failure := self.run(trial, delayed=True).comparison.failure):
             return replace(failure, check="stream", detail=f"when the stream is busy: {failure.detail}"), False
@@ -112,8 +116,8 @@ def validate(
 ) -> Verdict:
     """Raises whatever the kernel raises, unless that only declines a trial."""
     exam = _Examination(kernel, op, before_call)
-    comparisons, failures, ran, declined = [], [], [], []
-    outcomes: list[_Outcome] = []  # of the last two trials
+    comparisons, ran, declined = [], [], []
+    failures: list[Failure] = []
     for trial in trials:
         try:
             for schedule in kernel.schedules:
@@ -130,18 +134,18 @@ def validate(
             declined.append(str(error) or type(error).__name__)
             continue
         ran.append(trial)
-        outcomes = [*outcomes[-1:], outcome]
+        last_outcome = outcome
     if not ran:
         return Verdict("unsupported", declined[0])
 
     repeatable = batch_invariant = None
     if not failures:
         last = ran[-1]
-        failure, repeatable = exam.repeat(last, outcomes[-1], outcomes[0] if len(outcomes) == 2 else None)
+        failure, repeatable = exam.repeat(last, last_outcome)
         if failure:
             failures.append(failure)
         elif last.inputs.x.dim() == 2 and len(last.inputs.x) > FIXTURE_ROWS:
-            batch_invariant = exam.is_batch_invariant(last, outcomes[-1])
+            batch_invariant = exam.is_batch_invariant(last, last_outcome)
     return Verdict(
         "wrong" if failures else "pass",
         f"it declined {len(declined)} of {len(trials)} fixtures: {declined[0]}" if declined else "",

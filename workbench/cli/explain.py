@@ -1,0 +1,83 @@
+"""`explain`."""
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from workbench import errors
+from workbench.cli.folders import dated_folder
+from workbench.explaining.counters import read_counters
+from workbench.explaining.facts import Launch, Question
+from workbench.kernels.registry import OURS, Entry, file_entries
+from workbench.kernels.toolchain import find_tool
+from workbench.reporting.explanation import render
+from workbench.reporting.text import printable
+from workbench.runs.cases import ask
+from workbench.runs.job import Fault
+from workbench.runs.worker import Worker
+
+_MAX_ROWS = 2**31 - 1
+
+
+def _entries(words: Sequence[str]) -> list[Entry]:
+    entries, paths = [], []
+    for word in words:
+        names = word.strip().lower().replace("-", "_").replace(",", " ").split()
+        if names and all(name in OURS for name in names):
+            entries += [OURS[name] for name in names]
+        elif Path(word).suffix or Path(word).exists():
+            paths.append(Path(word).expanduser())
+        else:
+            raise errors.UsageError(
+                f"cannot explain {word!r}; choose from {', '.join(OURS)}, or give a .cu or .py file"
+            )
+    return [*file_entries(paths), *dict.fromkeys(entries)]
+
+
+def _save_code(kernels: Mapping[str, Sequence[Launch]], folder: Path) -> None:
+    for number, (name, launches) in enumerate(kernels.items(), 1):
+        for index, launch in enumerate(launches, 1):
+            stem = f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:80]}-launch{index}"
+            (folder / f"{stem}.ptx").write_text(launch.code.ptx, encoding="utf-8")
+            (folder / f"{stem}.sass").write_text(launch.code.sass, encoding="utf-8")
+
+
+def _explain(options: Namespace, entries: Sequence[Entry], worker: Worker, folder: Path) -> None:
+    question = Question(options.op, options.shape, options.dtype, ask(worker, "target", options.arch))
+    expanded = []
+    for entry in entries:
+        keys = worker.call("variants", entry) if entry.path and not entry.is_cuda else []
+        expanded += [replace(entry, name=f"{entry.name}:{key}", key=key) for key in keys] or [entry]
+    kernels = {entry.name: worker.call("launches", entry, question) for entry in expanded}
+
+    counters, ncu = {}, find_tool("ncu")
+    if options.profile and ncu and question.target.card:
+        counters = {entry.name: read_counters(ncu, entry, question) for entry in expanded if kernels[entry.name]}
+    elif options.profile:
+        print("--profile was skipped: it needs a GPU of this architecture and Nsight Compute's ncu.", file=sys.stderr)
+    text = render(question, kernels, counters)
+    (folder / "explain.md").write_text(text, encoding="utf-8")
+    _save_code(kernels, folder)
+    print(text, printable(f"PTX and SASS: {folder}"), sep="\n")
+
+
+def run(options: Namespace) -> int:
+    entries = _entries(options.kernels)
+    if options.shape.rows > _MAX_ROWS:
+        raise errors.UsageError(f"{options.shape} has more than {_MAX_ROWS} rows, which no grid can hold")
+    folder = options.out or dated_folder("explain")
+    folder.mkdir(parents=True, exist_ok=True)
+    worker = Worker("workbench.explaining.service")
+    try:
+        _explain(options, entries, worker, folder)
+    except Fault as fault:
+        kinds = {"environment": errors.EnvironmentFailure, "unsupported": errors.UsageError}
+        raise kinds.get(fault.verdict.status, errors.BuildFailure)(f"{fault.kernel}: {fault.verdict.message}") from None
+    finally:
+        worker.stop()
+        if not any(folder.iterdir()) and not options.out:
+            folder.rmdir()
+    return errors.OK

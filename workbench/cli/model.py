@@ -1,0 +1,118 @@
+"""`model`."""
+
+import io
+import shutil
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from workbench import errors
+from workbench.cli.compare import conclude, progress_display
+from workbench.cli.folders import run_folder
+from workbench.cli.planning import captured_cases, choose_kernels, with_fixtures
+from workbench.errors import EnvironmentFailure, UsageError
+from workbench.models.request import DEFAULT_PROMPTS, Description, Request
+from workbench.reporting.results import exit_status
+from workbench.runs.cases import ask
+from workbench.runs.plan import Case, Plan
+from workbench.runs.pool import LocalPool
+from workbench.runs.records import Study
+from workbench.runs.runner import Progress, Settings, execute
+from workbench.runs.store import RunFile
+from workbench.runs.worker import Worker
+
+INPUTS = "inputs.safetensors"
+MAX_PROMPTS, MAX_PROMPT_FILE_BYTES = 256, 1 << 20
+
+
+def read_prompts(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_PROMPT_FILE_BYTES + 1)
+        if len(data) > MAX_PROMPT_FILE_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_PROMPT_FILE_BYTES >> 20} MiB for prompts")
+        return list(io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
+
+
+def _request(options: Namespace) -> Request:
+    typed: Sequence[str] = read_prompts(options.prompts) if options.prompts else options.prompt or DEFAULT_PROMPTS
+    prompts = tuple(prompt.strip() for prompt in typed if prompt.strip())
+    if not 0 < len(prompts) <= MAX_PROMPTS:
+        raise UsageError(f"there are {len(prompts)} prompts that are not blank; give from 1 to {MAX_PROMPTS}")
+    if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in "".join(prompts)):
+        raise UsageError("a prompt is not UTF-8 text; save or type it as UTF-8")
+    sizes = options.layers, options.batch, options.tokens
+    return Request(options.model, prompts, options.dtype, options.random_weights, *sizes, options.seed)
+
+
+def _check_destination(path: Path | None, may_replace: bool) -> None:
+    if path and path.exists() and (path.is_dir() or not may_replace):
+        raise UsageError(f"{path} exists: add --overwrite, or give --save-inputs another file")
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
+    cases = captured_cases(inputs, None, None, None, timed=False)
+    if description.on_gpu:
+        first = cases[0]
+        cases += [Case("shape", options.dtype, shape, first.eps, first.rounding, True) for shape in description.shapes]
+    # The activations bring many rows of their own, which spares the emulator the tall fixture.
+    cases = [replace(case, tall=case.tall and description.on_gpu) for case in with_fixtures(cases, own_widths=True)]
+    return Plan("forward", options.seed, *choose_kernels(options, []), tuple(cases), None, str(inputs))
+
+
+def _run_studies(worker: Worker, request: Request, description: Description, file: RunFile, progress: Progress) -> None:
+    run = file.run
+    assert run is not None
+
+    def study(name: str, function: str, *arguments: Any) -> None:
+        if name not in run.studies:
+            progress(name, len(run.records), len(run.header.plan.cases))
+            file.append(ask(worker, function, request, *arguments))
+
+    study("prompts", "prompts")
+    if exit_status(run) != errors.OK:
+        return  # a wrong kernel gets no time
+    study("agreement", "agree", [entry.name for entry in run.header.plan.kernels if entry.origin == "ours"])
+    if not (description.on_gpu and description.can_roll_out):
+        return
+    study("eager rollout", "roll_out", False)
+    try:
+        study("graph rollout", "roll_out", True)
+    except EnvironmentFailure as error:
+        if "captur" not in str(error):
+            raise
+        file.append(Study("graph rollout", None, {}, {"error": str(error)}))
+    study("training step", "train", bool(run.studies["graph rollout"].series))
+
+
+def run(options: Namespace) -> int:
+    request = _request(options)
+    _check_destination(options.save_inputs, options.overwrite or options.resume)
+    folder = run_folder(options.out, "model", options.resume)
+    with RunFile(folder, options.resume, options.overwrite) as file, ExitStack() as resources:
+        worker = Worker("workbench.models.service")
+        resources.callback(worker.stop)
+        pool = resources.enter_context(closing(LocalPool(options.jobs)))
+        progress = resources.enter_context(progress_display())
+
+        description: Description = ask(worker, "describe", request)
+        inputs = folder / INPUTS
+        if file.run is None or not inputs.exists():
+            ask(worker, "record_inputs", request, inputs)
+        limits = options.timeout, options.max_memory, options.require_gpu
+        settings = Settings(options.command_line, *limits, description.facts, description.weights)
+        finished = execute(_plan(options, description, inputs), settings, pool, file, progress)
+        if options.save_inputs and options.save_inputs.resolve() != inputs.resolve():
+            shutil.copyfile(inputs, options.save_inputs)
+        _run_studies(worker, request, description, file, progress)
+        resources.close()
+        return conclude(finished, folder)

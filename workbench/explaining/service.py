@@ -1,0 +1,49 @@
+"""What the `explain` command's worker process can be asked to do."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.explaining.cuda_launches import cuda_launches
+from workbench.explaining.facts import Launch, Question, Target
+from workbench.explaining.triton_launches import blank_inputs, triton_launches
+from workbench.kernels import python_file
+from workbench.kernels.loading import load_kernel
+from workbench.kernels.registry import Entry
+from workbench.ops import get_op
+from workbench.runs.serve import watching
+
+
+def target(architecture: str | None) -> Target:
+    """This machine's GPU, unless another architecture is named. Then an A100's or an H100's sizes are assumed."""
+    if torch.cuda.is_available():
+        card: Any = torch.cuda.get_device_properties()
+        if architecture in (None, own := f"{card.major}{card.minor}"):
+            return Target(own, card.multi_processor_count, card.shared_memory_per_block_optin, card.name)
+    architecture = architecture or "90"
+    return Target(architecture, 108, 163 << 10) if int(architecture) < 90 else Target(architecture, 132, 227 << 10)
+
+
+def variants(entry: Entry) -> list[str]:
+    with watching(entry.name):
+        return list(python_file.variants(Path(entry.path).resolve()))
+
+
+def launches(entry: Entry, question: Question) -> list[Launch]:
+    with watching(entry.name):
+        return (cuda_launches if entry.is_cuda else triton_launches)(entry, question)
+
+
+def call_once(entry: Entry, question: Question) -> None:
+    """Under ncu: one call, from a cold cache."""
+    op = get_op(question.op)
+    with watching(entry.name):
+        call = op.bind(load_kernel(entry, on_gpu=True).function(op.entry_point), blank_inputs(question))
+        call()
+        # Reading leaves clean lines in the cache, so no writing of ours is counted as the kernel's.
+        torch.empty(2 * torch.cuda.get_device_properties().L2_cache_size, device="cuda").sum()
+        torch.cuda.synchronize()
+        with torch.cuda.profiler.profile():
+            call()
+            torch.cuda.synchronize()

@@ -1,0 +1,65 @@
+"""How far each kernel moves the model's log-probabilities, and whether it was really the one called."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+from workbench.kernels.backends import Backend, backend
+from workbench.models.capture import watching_norms
+from workbench.models.loading import log_probabilities
+from workbench.models.variants import public_variants
+from workbench.nn.patching import patch
+
+Series = dict[str, dict[str, tuple[float, ...]]]
+
+
+@contextmanager
+def counting_launches() -> Iterator[Counter[str]]:
+    """Counts at the last step before each kernel, below every choice that the library makes."""
+    launches: Counter[str] = Counter()
+
+    def counted(kernel: str, on_gpu: bool) -> Backend:
+        def forward(*arguments: Any) -> list[Tensor]:
+            launches[kernel] += 1
+            return backend(kernel, on_gpu).forward(*arguments)
+
+        return replace(backend(kernel, on_gpu), forward=forward)
+
+    with mock.patch("workbench.nn.operators.backend", counted):
+        yield launches
+
+
+@torch.no_grad()
+def agreement(model: Any, sequences: Sequence[Tensor], kernels: Sequence[str]) -> Series:
+    """For each sequence: the largest change over the whole vocabulary, and over the tokens that do come next."""
+    series: Series = {}
+
+    def note(variant: str, **values: float) -> None:
+        own = series.setdefault(variant, {})
+        own |= {name: (*own.get(name, ()), float(value)) for name, value in values.items()}
+
+    def measure(variant: str, ids: Tensor, stock: Tensor) -> None:
+        change = (log_probabilities(model, ids) - stock).abs().nan_to_num(torch.inf, torch.inf)
+        note(variant, any_token=change.max().item(), next_token=change.gather(1, ids.roll(-1)[:, None]).max().item())
+
+    norm_calls: list[str] = []
+    for ids in sequences:
+        norm_calls.clear()
+        with watching_norms(model, lambda name, _: norm_calls.append(name)):
+            stock = log_probabilities(model, ids)
+        for name, variant in public_variants(model).items():
+            with variant():
+                measure(name, ids, stock)
+        for kernel in kernels:
+            with patch(model, kernel), counting_launches() as launches:
+                measure(kernel, ids, stock)
+            note(
+                kernel, norm_calls=len(norm_calls), launches=launches.total() if kernel == "auto" else launches[kernel]
+            )
+    return series

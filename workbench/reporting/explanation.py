@@ -1,0 +1,91 @@
+"""Launches side by side, and what in them is likely to cost time."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from workbench.explaining.facts import Counters, Launch, Question
+from workbench.ops.shapes import ITEM_BYTES
+from workbench.reporting.text import bullets, count, document, escape, table
+
+_WIDEST = 16
+
+
+def _size(dimensions: Sequence[int]) -> str:
+    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1")
+
+
+def _widths(accesses: Mapping[int, int]) -> str:
+    return ", ".join(f"{number} of {width} B" for width, number in sorted(accesses.items(), reverse=True))
+
+
+_ROWS: dict[str, Callable[[Launch], object]] = {
+    "device kernel": lambda launch: launch.name.partition("<")[0],
+    "template arguments": lambda launch: (
+        launch.name.partition("<")[2].removesuffix(">").replace("__nv_", "").replace("__", "")
+    ),
+    "grid": lambda launch: _size(launch.grid),
+    "block": lambda launch: _size(launch.block),
+    "blocks a cluster": lambda launch: launch.cluster,
+    "registers a thread": lambda launch: launch.code.registers,
+    "stack and spills, bytes": lambda launch: launch.code.stack_bytes,
+    "shared memory, bytes": lambda launch: launch.code.static_shared_bytes + launch.dynamic_shared_bytes,
+    "instructions": lambda launch: launch.code.instructions,
+    "global loads": lambda launch: _widths(launch.code.loads),
+    "global stores": lambda launch: _widths(launch.code.stores),
+    "loads in a loop": lambda launch: "yes" if launch.code.loads_in_loop else "no",
+}
+_COUNTER_ROWS: dict[str, Callable[[Counters], str]] = {
+    "DRAM read, MB": lambda counters: f"{counters.dram_read_bytes / 1e6:.2f}",
+    "DRAM written, MB": lambda counters: f"{counters.dram_written_bytes / 1e6:.2f}",
+    "L2 hit rate": lambda counters: f"{counters.l2_hit_percent:.0f}%",
+    "achieved occupancy": lambda counters: f"{counters.occupancy_percent:.0f}%",
+}
+
+
+def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
+    if not launches:
+        yield "launches no Triton kernel, so there is no code to show."
+        return
+    widest = {kind: max(max(getattr(each.code, kind), default=0) for each in launches) for kind in ("loads", "stores")}
+    for width in sorted({width for width in widest.values() if 0 < width < _WIDEST}):
+        yield (
+            f"{' and '.join(kind for kind in widest if widest[kind] == width)} at most {width} bytes a thread at a time, "
+            f"where {_WIDEST} are possible. That takes {_WIDEST // width} times as many instructions for the same bytes."
+        )
+    if len(launches) > 1:
+        yield f"makes {len(launches)} launches. Each costs a microsecond or more, and reads its inputs anew."
+    if question.op != "backward" and any(each.code.loads_in_loop for each in launches):
+        yield "loads in a loop, so a thread waits for memory many times a row, and must read x again to normalise it."
+    if stack := max(each.code.stack_bytes for each in launches):
+        yield f"keeps {stack} bytes a thread in local memory: spilled registers, or an array indexed at run time."
+    blocks, shape = max(math.prod(each.grid) for each in launches), question.shape
+    if blocks < question.target.multiprocessors / 2 and shape.rows * shape.width * ITEM_BYTES[question.dtype] > 1 << 20:
+        yield f"has {count(blocks, 'block')} for {question.target.multiprocessors} multiprocessors, so most are idle."
+
+
+def render(
+    question: Question, kernels: Mapping[str, Sequence[Launch]], counters: Mapping[str, Sequence[Counters]]
+) -> str:
+    target = question.target
+    where = target.card or f"compiled only, assuming {target.multiprocessors} multiprocessors"
+    notes = []
+    for name, launches in kernels.items():
+        nothing = ["makes one launch, with 16-byte loads and stores and no spills."]
+        notes += [f"{name} {finding}" for finding in list(findings(launches, question)) or nothing]
+
+    columns = [(name, index, launch) for name, launches in kernels.items() for index, launch in enumerate(launches)]
+    headers = [name if len(kernels[name]) == 1 else f"{name}, launch {index + 1}" for name, index, _ in columns]
+    rows = [[label, *(cell(launch) for _, _, launch in columns)] for label, cell in _ROWS.items()]
+    matched = {name: own for name, own in counters.items() if len(own) == len(kernels[name])}
+    notes += [
+        f"{name} also launches kernels that are not shown, so its counters are left out."
+        for name in counters.keys() - matched
+    ]
+    for label, counted in _COUNTER_ROWS.items() if matched else ():
+        rows.append([label, *(counted(matched[name][index]) if name in matched else "" for name, index, _ in columns)])
+    return document(
+        f"# {question.op} {question.dtype} {question.shape} on sm_{target.architecture} ({escape(where)})",
+        bullets(notes),
+        table(["", *headers], rows),
+        "Loads and stores are counted in the SASS, whether or not this shape reaches them.",
+    )
