@@ -48,9 +48,10 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
         return
     widest = {kind: max(max(getattr(each.code, kind), default=0) for each in launches) for kind in ("loads", "stores")}
     for width in sorted({width for width in widest.values() if 0 < width < _WIDEST}):
+        kinds = " and ".join(kind for kind in widest if widest[kind] == width)
         yield (
-            f"{' and '.join(kind for kind in widest if widest[kind] == width)} at most {width} bytes a thread at a time, "
-            f"where {_WIDEST} are possible. That takes {_WIDEST // width} times as many instructions for the same bytes."
+            f"{kinds} at most {width} bytes a thread at a time, where {_WIDEST} are possible. "
+            f"That takes {_WIDEST // width} times as many instructions for the same bytes."
         )
     if len(launches) > 1:
         yield f"makes {len(launches)} launches. Each costs a microsecond or more, and reads its inputs anew."

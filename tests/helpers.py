@@ -1,0 +1,61 @@
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from workbench.kernels.registry import OURS
+from workbench.kernels.toolchain import find_nvcc
+from workbench.ops import get_op
+from workbench.ops.op import Inputs
+from workbench.validation.comparison import compare
+from workbench.validation.reference import make_trial
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+SAMPLES = ROOT / "tests" / "samples"
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+FUSED = ["cuda_fused", "triton_fused"]
+EPS = 1e-6
+
+every_kernel = pytest.mark.parametrize("kernel", OURS)
+every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+needs_nvcc = pytest.mark.skipif(not (find_nvcc() and torch.version.cuda), reason="needs nvcc and a CUDA build of torch")
+
+HONEST = """
+import torch
+
+def rms_norm(x, weight, eps):
+    return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
+"""
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def randn(*size, dtype=torch.float32):
+    return torch.randn(size, device=DEVICE).to(dtype)
+
+
+def assert_right(outputs, x, weight, eps=EPS, op="forward", weight_offset=0.0, **others):
+    """Against the FP64 reference, within the op's own tolerance."""
+    inputs = Inputs({name: t.detach() for name, t in {"x": x, **others}.items()}, weight.detach(), eps)
+    outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
+    assert compare(outputs, make_trial(get_op(op), "test", inputs, weight_offset)).failure is None
+
+
+def gradients(function, x, weight, dy):
+    leaves = [x.detach().requires_grad_(), weight.detach().requires_grad_()]
+    return torch.autograd.grad(function(*leaves), leaves, dy)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)

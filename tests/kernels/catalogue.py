@@ -1,0 +1,80 @@
+"""Every wrong kernel, with the check that must catch it. benchmarks/wrong_kernels.py tabulates the same set."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.helpers import DEVICE, EPS, ON_GPU
+from tests.kernels import faulty_torch
+from workbench.kernels.kernel import Kernel
+from workbench.kernels.loading import load_kernel
+from workbench.kernels.registry import Entry
+from workbench.ops import get_op
+from workbench.validation.trials import fixture_trials
+from workbench.validation.validator import validate
+
+HERE = Path(__file__).parent
+_TORCH = {
+    "forward": faulty_torch.forward_faults,
+    "backward": faulty_torch.backward_faults,
+    "add": faulty_torch.add_faults,
+}
+
+
+@dataclass(frozen=True)
+class Wrong:
+    language: str
+    name: str
+    checks: str  # any of these
+    op: str = "forward"
+
+    def __str__(self):
+        return f"{self.language}-{self.name}"
+
+    def load(self):
+        if self.language == "PyTorch":
+            return Kernel({get_op(self.op).entry_point: _TORCH[self.op]()[self.name]})
+        if self.language == "Triton":
+            return load_kernel(Entry("", "file", path=str(HERE / "faulty_triton.py"), key=self.name), ON_GPU)
+        os.environ["FAULT"] = self.name
+        return load_kernel(Entry("", "file", path=str(HERE / "faulty.cu")), ON_GPU)
+
+
+def _all(language, checks, names, op="forward"):
+    return [Wrong(language, name, checks, op) for name in names.split()]
+
+
+WRONG = [
+    *_all("CUDA", "values", "no_eps width_minus_one half_accumulator last_columns_not_summed powers_of_two_only"),
+    *_all("CUDA", "poison", "last_row_unwritten reads_past_the_row"),
+    *_all("CUDA", "guard", "writes_past_the_output writes_before_the_output"),
+    *_all("CUDA", "input", "changes_its_input"),
+    *_all("CUDA", "values poison", "missing_barrier shared_memory_not_cleared"),
+    *_all("CUDA", "stream", "own_stream default_stream"),
+    *_all("Triton", "values", "eps_outside_the_root divides_by_the_block padding_counted scale_rounded_to_16_bits"),
+    *_all("Triton", "guard", "store_mask_off_by_one"),
+    *_all(
+        "PyTorch", "values", "variance_for_mean_square weight_ignored sign_of_the_weight_lost one_scale_for_all_rows"
+    ),
+    *_all("PyTorch", "values", "computed_in_fp16 nan_hidden cached_by_address right_for_ten_calls"),
+    *_all("PyTorch", "state", "eps_hard_coded cached_by_x cached_by_all_content reuses_its_output"),
+    *_all("PyTorch", "output", "wrong_dtype"),
+    *_all("PyTorch", "poison", "returns_empty"),
+    *_all("PyTorch", "input", "works_in_place clears_the_weight"),
+    *_all("PyTorch", "values", "rstd_taken_for_constant weight_missing_from_the_mean no_eps_in_backward", "backward"),
+    *_all("PyTorch", "values", "dw_of_the_unnormalised_x last_row_missing_from_dw dw_summed_in_bf16", "backward"),
+    *_all("PyTorch", "input", "overwrites_dy", "backward"),
+    *_all("PyTorch", "output", "no_dw", "backward"),
+    *_all("PyTorch", "values", "normalises_x_alone results_swapped", "add"),
+    *_all("PyTorch", "input", "adds_in_place", "add"),
+]
+
+
+@functools.cache
+def trials(op, width, dtype, tall):
+    return fixture_trials(get_op(op), width, dtype, EPS, 0, 0.0, DEVICE, tall)
+
+
+def judge(kernel, op="forward", width=769, dtype="fp32", tall=ON_GPU):
+    return validate(kernel, get_op(op), trials(op, width, dtype, tall))

@@ -1,0 +1,99 @@
+import re
+
+import pytest
+import torch
+
+from tests.helpers import ON_GPU, every_kernel
+from tests.kernels import faulty_torch
+from tests.kernels.catalogue import WRONG, Wrong, judge
+from tests.kernels.faulty_torch import HONEST, right
+from workbench.kernels.kernel import Kernel
+from workbench.kernels.loading import load_kernel
+from workbench.kernels.registry import OURS
+
+pytestmark = pytest.mark.usefixtures("side_stream")
+
+
+def judge_function(function, *arguments, **options):
+    return judge(Kernel({"rms_norm": function}), *arguments, **options)
+
+
+@pytest.mark.parametrize("wrong", WRONG, ids=str)
+def test_a_wrong_kernel_fails_the_check_that_is_meant_for_it(wrong):
+    verdict = judge(wrong.load(), wrong.op)
+    assert verdict.status == "wrong"
+    assert {failure.check for failure in verdict.failures} & set(wrong.checks.split())
+
+
+@pytest.mark.parametrize("language", ["CUDA", "Triton"])
+def test_the_faulty_kernels_pass_without_their_fault(language):
+    assert judge(Wrong(language, "none", "").load()).status == "pass"
+
+
+@pytest.mark.parametrize("name", HONEST)
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("width", [1, 7, 769, 11111])
+def test_honest_kernels_pass(name, dtype, width):
+    assert judge_function(HONEST[name], width=width, dtype=dtype, tall=True).failures == ()
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("function", [faulty_torch.with_backward(None), right], ids=["by hand", "by autograd"])
+def test_honest_backward_kernels_pass(function, dtype):
+    assert judge_function(function, "backward", dtype=dtype, tall=True).failures == ()
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w, eps: right(x, w, 0.0),
+        lambda x, w, eps: right(x, w.float() * (1 - 1 / x.shape[-1]) ** 0.5, eps),
+        lambda x, w, eps: x * torch.rsqrt(sum(x.square().unbind(-1))[:, None] / x.shape[-1] + eps) * w,
+    ],
+    ids=["no eps", "width - 1", "16-bit accumulator"],
+)
+def test_the_16_bit_tolerances_still_catch_arithmetic(function, dtype):
+    assert judge_function(function, width=31, dtype=dtype).status == "wrong"
+
+
+@every_kernel
+@pytest.mark.parametrize("op", ["forward", "backward", "add"])
+def test_our_kernels_pass_every_fixture_and_check(kernel, op):
+    verdict = judge(load_kernel(OURS[kernel], ON_GPU), op, 769 if "cuda" in kernel or ON_GPU else 33, "bf16")
+    assert (verdict.status, verdict.repeatable) == ("pass", True)
+
+
+def test_a_failure_says_where_and_by_how_much():
+    def one_wrong_patch(x, weight, eps):
+        y = right(x, weight, eps)
+        y[1:3, 10:20] *= 1.5
+        return y
+
+    failure = next(f for f in judge_function(one_wrong_patch).failures if f.fixture == "normal 5x769")
+    assert re.match(r"y\[[12], 1\d\] is \S+ but should be \S+, 5e\+04 times the tolerance", failure.detail)
+    assert failure.detail.endswith("20 of 3845 elements are wrong, in rows 1 to 2, columns 10 to 19")
+
+
+def test_repeatability_and_batch_invariance_are_properties_and_not_failures():
+    unsteady = judge_function(lambda x, w, eps: right(x, w, eps) * (1 + 1e-6 * torch.rand_like(x)), tall=True)
+    by_batch = judge_function(lambda x, w, eps: right(x, w, eps) * (1 + 1e-6 * (len(x) > 5)), tall=True)
+    assert (unsteady.status, unsteady.repeatable) == ("pass", False)
+    assert (by_batch.status, by_batch.repeatable, by_batch.batch_invariant) == ("pass", True, False)
+
+
+def test_compiling_for_each_new_shape_or_eps_is_not_taken_for_caching():
+    compiled = set()
+
+    def compiles(x, weight, eps):
+        if (x.shape, eps) not in compiled:
+            compiled.add((x.shape, eps))
+            torch.zeros(3).sum()
+        return right(x, weight, eps)
+
+    assert judge_function(compiles, tall=True).failures == ()
+
+
+def test_the_checksum_follows_the_inputs():
+    checksums = [judge_function(right, width=width).inputs for width in (7, 7, 31)]
+    assert checksums[0] == checksums[1] != checksums[2]
