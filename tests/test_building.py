@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tests.helpers import ON_GPU, ROOT, needs_nvcc, randn, wait_until, write
+from workbench import rms_norm
 from workbench.errors import BuildFailure, EnvironmentFailure
 from workbench.kernels import toolchain
 from workbench.kernels.backends import triton_launcher
@@ -117,8 +118,6 @@ def test_a_missing_or_old_nvcc_is_explained_and_triton_still_runs(tmp_path, monk
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     with pytest.raises(EnvironmentFailure, match=message):
         toolchain.require_nvcc(("90",), "13.0")
-    from workbench import rms_norm
-
     assert rms_norm(randn(1, 8).fill_(2), eps=0.0, kernel="triton_fused").tolist() == [[1.0] * 8]
 
 

@@ -111,5 +111,10 @@ def row_sum(values):
 @triton.jit
 def chunk_sum(sums, index, mask, chunks, CHUNKS: tl.constexpr):
     """Sums what an earlier launch left for each chunk: row `index` of `sums`."""
-    chunk = tl.arange(0, CHUNKS)[None, :]
-    return tl.sum(tl.load(sums + index[:, None] * chunks + chunk, mask[:, None] & (chunk < chunks), 0.0), axis=1)
+    BLOCK: tl.constexpr = min(CHUNKS, 1024)
+    chunk, start = tl.arange(0, BLOCK)[None, :], sums + index[:, None] * chunks
+    parts = tl.load(start + chunk, mask[:, None] & (chunk < chunks), 0.0)
+    if CHUNKS > BLOCK:
+        for first in range(BLOCK, chunks, BLOCK):
+            parts += tl.load(start + first + chunk, mask[:, None] & (first + chunk < chunks), 0.0)
+    return tl.sum(parts, axis=1)

@@ -1,5 +1,6 @@
 """Samples completions, a token at a time, with a step that a CUDA graph can hold."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,7 +39,9 @@ class Rollout:
         self._position = self._places.new_zeros(1)
         count = model.config.get_text_config().num_hidden_layers
         self._layers = [StaticLayer(len(self._places)) for _ in range(count)]
-        self._cache = Cache(layers=list(self._layers))
+        # Newer versions of transformers rename the argument.
+        keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        self._cache = {keyword: Cache(layers=list(self._layers))}
         self._logits(self._places[: self.start])
         self.rewind()
 
@@ -49,9 +52,9 @@ class Rollout:
             input_ids=self.ids[:, positions],
             attention_mask=mask.expand(len(self.ids), 1, -1, -1),
             position_ids=positions[None],
-            past_key_values=self._cache,
             use_cache=True,
             logits_to_keep=1,
+            **self._cache,
         ).logits
         return logits[:, -1].float()
 

@@ -9,6 +9,7 @@ from workbench.timing.statistics import Interval
 
 # An underscore between letters starts no emphasis, and most kernels' names have one.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARK = re.compile(r"^(\d*)([-+.)])")
 
 
 def printable(text: str) -> str:
@@ -38,7 +39,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {escape(line)}" for line in lines)
+    return "\n".join("- " + _LIST_MARK.sub(r"\1\\\2", escape(line)) for line in lines)
 
 
 def document(*blocks: str) -> str:

@@ -10,6 +10,8 @@ from typing import Any, Self, get_args, get_origin
 
 from workbench.errors import EnvironmentFailure, UsageError
 from workbench.runs.records import FORMAT, Header, Record, Run, Study
+from workbench.timing.samples import FLOOR, TWIN
+from workbench.validation.verdict import STATUSES
 
 FILE_NAME = "run.jsonl"
 MAX_BYTES = 1 << 30
@@ -37,11 +39,24 @@ def _parse(line: bytes, is_first: bool) -> Header | Record | Study:
     if is_first and _typed(int, stored.get("format")) > FORMAT:
         raise UsageError(f"has format {stored['format']}, and this version reads up to {FORMAT}: upgrade the workbench")
     item: Header | Record | Study = _typed(Header if is_first else Study if "study" in stored else Record, stored)
-    if isinstance(item, Record) and item.samples:
-        series = item.samples.block_us.values()
-        if len({len(times) for times in series}) != 1 or not all(len(t) > 1 and min(t) > 0 for t in series):
-            raise ValueError("its times are incomplete")
+    if isinstance(item, Record):
+        _check(item)
     return item
+
+
+def _check(record: Record) -> None:
+    for verdict in record.verdicts.values():
+        if verdict.status not in STATUSES:
+            raise ValueError(f"{verdict.status!r} is no status")
+    if samples := record.samples:
+        series = samples.block_us.values()
+        is_whole = samples.block_us.keys() == {FLOOR, TWIN, samples.twin_of, *samples.host_us}
+        if (
+            not is_whole
+            or len({len(times) for times in series}) != 1
+            or not all(len(t) > 1 and min(t) > 0 for t in series)
+        ):
+            raise ValueError("its times are incomplete")
 
 
 def _read(path: Path) -> tuple[Run | None, int]:

@@ -1,0 +1,56 @@
+"""The tests' wrong kernels: what catches each, and whether the usual allclose would have."""
+
+from typing import Any
+
+import torch
+
+from benchmarks.page import publish, require_gpu
+from tests.kernels import faulty_torch
+from tests.kernels.catalogue import WRONG, judge
+from workbench.ops import get_op
+from workbench.ops.op import Inputs, as_tuple
+from workbench.reporting.text import table
+
+_RIGHT = {
+    "rms_norm": faulty_torch.right,
+    "add_rms_norm": lambda x, r, w, eps: (faulty_torch.right(x + r, w, eps), x + r),
+}
+
+
+def allclose_catches(wrong: Any) -> bool:
+    """The usual test: one call on normal fp32 inputs of a model's width, against a result computed beforehand."""
+    op = get_op(wrong.op)
+    torch.manual_seed(0)
+    # The rows lie inside larger tensors, so that a stray access harms nothing.
+    rows = {name: torch.randn(258, 4096, device="cuda")[1:-1] for name in op.inputs}
+    inputs = Inputs(rows, torch.randn(4096, device="cuda"), 1e-6)
+    expected = [output.cpu() for output in as_tuple(op.bind(_RIGHT[op.entry_point], inputs)())]
+    outputs = as_tuple(op.bind(wrong.load().function(op.entry_point), inputs)())
+    torch.cuda.synchronize()
+    return not all(
+        isinstance(got, torch.Tensor) and got.dtype == want.dtype and torch.allclose(got.cpu(), want, 1e-2, 1e-2)
+        for got, want in zip(outputs, expected, strict=True)
+    )
+
+
+def main() -> None:
+    require_gpu()
+    rows = []
+    for wrong in WRONG:
+        failures = judge(wrong.load(), wrong.op).failures
+        checks = ", ".join(dict.fromkeys(failure.check for failure in failures)) or "NOTHING"
+        first = failures[0].fixture if failures else ""
+        usual = "caught" if allclose_catches(wrong) else "passed"
+        rows.append([wrong.name.replace("_", " "), wrong.language, wrong.op, checks, len(failures), first, usual])
+    publish(
+        "wrong_kernels",
+        "Wrong kernels, and what catches them",
+        f"The validator rejects {sum(row[3] != 'NOTHING' for row in rows)} of these {len(rows)} kernels, with the fp32 "
+        "fixtures of width 769 alone. `allclose(atol=1e-2, rtol=1e-2)` on normal fp32 256x4096 inputs passes "
+        f"{sum(row[-1] == 'passed' for row in rows)} of them.",
+        table(["fault", "written in", "op", "checks that fail", "fixtures failed", "the first", "allclose"], rows),
+    )
+
+
+if __name__ == "__main__":
+    main()

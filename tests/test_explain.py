@@ -1,0 +1,74 @@
+import re
+
+import pytest
+
+from tests.helpers import EXAMPLES, HONEST, ON_GPU, needs_nvcc, write
+from workbench.explaining.counters import parse_counters
+from workbench.explaining.facts import Counters
+from workbench.explaining.machine_code import accesses
+from workbench.kernels.toolchain import find_tool
+
+
+def row(text, label):
+    line = next(line for line in text.splitlines() if line.startswith(f"| {label} "))
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+@needs_nvcc
+def test_it_is_plain_why_the_simple_kernel_loses(cli):
+    result = cli(
+        "explain", EXAMPLES / "simple.cu", "cuda_fused", "triton_fused", "--shape", "8192x4097", "--out", "run"
+    )
+    assert result.status == 0, result.err
+    assert "simple loads and stores at most 2 bytes a thread at a time" in result.out
+    assert row(result.out, "loads in a loop") == ["yes", "no", "no"]
+    assert ["16 B" in cell for cell in row(result.out, "global stores")] == [False, True, True]
+    assert row(result.out, "grid") == ["8192"] * 3
+    assert [row(result.out, label)[0] for label in ("block", "shared memory, bytes")] == ["256", "32"]
+    assert [path.read_text().count(".entry") for path in result.folder.glob("*.ptx")] == [1, 1, 1]
+    assert all("STG" in path.read_text() for path in result.folder.glob("*.sass"))
+
+
+def test_several_launches_for_a_named_architecture(cli):
+    files = write("plain.py", HONEST), EXAMPLES / "sweep.py"
+    result = cli("explain", "triton_two_stage", *files, "--shape", "4x1048576", "--arch", "sm_80", "--out", "run")
+    assert "on sm_80 (compiled only" in result.out and "plain launches no Triton kernel" in result.out
+    assert row(result.out, "device kernel") == [*["rms_norm_kernel"] * 3, "sum_kernel", "normalize_kernel"]
+    assert "sweep:block256 has 4 blocks for 108 multiprocessors" in result.out
+
+
+def test_backward(cli):
+    result = cli("explain", "triton_fused", "--op", "backward", "--shape", "4096x2048", "--out", "run")
+    assert row(result.out, "device kernel") == ["backward_kernel", "weight_kernel"]
+
+
+@pytest.mark.skipif(not (ON_GPU and find_tool("ncu")), reason="needs a GPU and ncu")
+def test_profile_counts_the_bytes_of_x(cli):
+    result = cli("explain", "triton_fused", "--profile", "--shape", "16384x4096", "--out", "run")
+    assert float(row(result.out, "DRAM read, MB")[0]) >= 0.99 * 16384 * 4096 * 2 / 1e6
+    assert re.fullmatch(r"\d+%", row(result.out, "achieved occupancy")[0])
+
+
+def test_reading_sass():
+    sass = """
+        /*0010*/       LDG.E.128.CONSTANT R4, desc[UR4][R2.64] ;
+        /*0020*/  @!P0 LDG.E.U16 R8, desc[UR4][R2.64] ;
+        /*0030*/       STG.E desc[UR4][R2.64], R4 ;
+        /*0040*/   @P1 BRA 0x30 ;
+        /*0050*/       BRA 0x10 ;
+    """
+    assert accesses(sass) == ({16: 1, 2: 1}, {4: 1}, False)
+    assert accesses(sass.replace("BRA 0x30", "BRA 0x20"))[2]
+
+
+def test_reading_ncus_log():
+    values = {
+        "dram__bytes_write.sum": "2,000",
+        "dram__bytes_read.sum": "1,000,000",
+        "lts__t_sector_hit_rate.pct": "50.5",
+        "sm__warps_active.avg.pct_of_peak_sustained_active": "80",
+    }
+    log = '==PROF== Connected\n"ID","Metric Name","Metric Value"\n' + "".join(
+        f'"0","{n}","{v}"\n' for n, v in values.items()
+    )
+    assert parse_counters(log) == [Counters(1e6, 2000, 50.5, 80)]

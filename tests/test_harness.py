@@ -1,0 +1,60 @@
+"""What the harness does, on a GPU. How well it measures is in benchmarks/calibration.py."""
+
+import pytest
+
+from tests.helpers import DEVICE, EPS, EXAMPLES, HONEST, write
+from workbench.kernels.loading import load_kernel
+from workbench.kernels.registry import BUILT_IN
+from workbench.kernels.toolchain import find_tool
+from workbench.ops import OPS, get_op
+from workbench.ops.fixtures import make_inputs
+from workbench.ops.shapes import Shape
+from workbench.timing.harness import BLOCKS, time_kernels
+from workbench.timing.launches import device_kernels
+
+pytestmark = pytest.mark.gpu
+SMALL = ("--shape", "64x256", "--dtype", "fp32")
+
+
+@pytest.mark.parametrize("op", map(get_op, OPS), ids=OPS)
+def test_kernels_share_their_addresses_and_their_launches_are_named(op, side_stream):
+    inputs = make_inputs(op, "normal", Shape(512, 1024), "bf16", EPS, 0, DEVICE)
+    functions = {
+        name: load_kernel(BUILT_IN[name], True).function(op.entry_point) for name in ("cuda_fused", "triton_fused")
+    }
+    samples = time_kernels(op, inputs, functions)
+    assert {name: len(times) for name, times in samples.block_us.items()} == dict.fromkeys(
+        [*functions, "twin", "floor"], BLOCKS
+    )
+    assert samples.own_addresses == ()
+    for function in functions.values():
+        assert any(
+            "fused_kernel" in name or "backward_kernel" in name for name in device_kernels(op.bind(function, inputs))
+        )
+
+
+def test_one_uncapturable_kernel_makes_all_of_them_eager(cli):
+    write("syncs.py", HONEST.replace("    return", "    x[0, 0].item()\n    return"))
+    result = cli("compare", "syncs.py", "--only", "torch", *SMALL)
+    assert result.status == 0, result.out
+    assert [(row["method"], bool(row["time_us"])) for row in result.rows] == [("eager", True)] * 2
+    assert "syncs cannot be captured" in result.report
+    assert all(record.verdicts["syncs"].device_kernels for record in result.run.records.values())
+
+
+def test_a_kernel_that_does_nothing_while_it_is_timed_gets_no_time(cli):
+    skip = (
+        "    if torch.cuda.is_current_stream_capturing() and x.storage_offset():\n        return torch.empty_like(x)\n"
+    )
+    write("lazy.py", HONEST.replace("    return", skip + "    return"))
+    result = cli("compare", "lazy.py", "--only", "torch", *SMALL)
+    assert result.status == 1 and "fails the replay check" in result.out
+    assert [bool(row["time_us"]) for row in result.rows] == [False, True]
+
+
+@pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_the_sanitizer_finds_a_stray_read_that_changes_no_output(cli):
+    source = (EXAMPLES / "simple.cu").read_text()
+    write("stray.cu", source.replace("float total = 0.0f;", "float total = float(x[width]) == 12345.0f;"))
+    result = cli("validate", "stray.cu", "--sanitize", *SMALL)
+    assert result.status == 1 and "fails the memcheck check" in result.out

@@ -1,0 +1,184 @@
+"""The `model` command and its parts."""
+
+import json
+import os
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from huggingface_hub import constants
+
+from tests.helpers import DEVICE, ON_GPU, write
+from tests.made_up import make_run, noisy
+from tests.tiny_models import tiny_model
+from workbench.cli.model import read_prompts
+from workbench.errors import EnvironmentFailure, UsageError
+from workbench.kernels.registry import OURS
+from workbench.kernels.sources import sha256
+from workbench.models import files, loading
+from workbench.models.capture import ROWS, capture, shapes_at, telling_rows
+from workbench.models.request import Request
+from workbench.models.rollout import Rollout
+from workbench.models.training import advantages, training_step
+from workbench.ops.captured import list_captures
+from workbench.ops.shapes import Shape
+from workbench.reporting.model import model_answer
+from workbench.reporting.results import exit_status
+from workbench.runs.records import Study
+
+REQUEST = Request("tiny", ("a",), "fp32", False, None, 2, 4, 0)
+
+
+@pytest.mark.skipif(constants.HF_HUB_OFFLINE, reason="downloads a model, and HF_HUB_OFFLINE is set")
+def test_smollm2_with_its_real_weights(cli):
+    result = cli(
+        "model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--prompt", "Why is the sky blue?", "--save-inputs", "seen"
+    )
+    assert result.status == 0, result.err
+    assert {row["status"] for row in result.rows} == {"pass"} and len(list_captures(Path("seen"))) == 61
+    header, studies = result.run.header, result.run.studies
+    assert len(header.model["revision"]) == 40 and len(header.files["model.safetensors"]) == 64
+    assert "<|im_start|>user\nWhy is the sky blue?" in json.loads(studies["prompts"].text["1"])["text"]
+    for kernel in OURS:
+        own = studies["agreement"].series[kernel]
+        assert own["launches"] == own["norm_calls"] == (61,) and own["next_token"][0] < 0.5
+    assert max(float(row["max_error"]) for row in result.rows) > 0
+
+
+def test_a_config_alone_then_its_inputs_elsewhere_and_a_resume(cli):
+    tiny_model("qwen3").config.save_pretrained("tiny")
+    write("prompts.txt", "one | <b>two</b>\n\nthree\n")
+    arguments = [
+        "tiny",
+        "--random-weights",
+        "--layers",
+        "1",
+        "--batch",
+        "4",
+        "--tokens",
+        "6",
+        "--prompts",
+        "prompts.txt",
+        "--only",
+        "cuda_fused",
+    ]
+    result = cli("model", *arguments, "--save-inputs", "seen.safetensors")
+    assert result.status == 0, result.err
+    assert "RANDOM weights" in result.report and "5 norms (Qwen3RMSNorm)" in result.out
+    timed = ["eager rollout", "graph rollout", "training step"] if ON_GPU else []
+    assert [name for name, study in result.run.studies.items() if study.series] == ["agreement", *timed]
+
+    elsewhere = cli("compare", "--inputs", "seen.safetensors", "--only", "torch", out="elsewhere")
+    assert (elsewhere.status, [row["width"] for row in elsewhere.rows]) == (0, ["32", "16", "16", "32", "32"])
+
+    write("tiny/config.json", Path("tiny/config.json").read_text() + "\n")
+    assert cli("model", *arguments, "--resume").refused(3, "another config.json")
+
+
+def test_a_model_with_no_rmsnorm_gets_one_line(cli):
+    transformers.GPT2Config(n_layer=1).save_pretrained("gpt2")
+    assert cli("model", "./gpt2").refused(2, "has no RMSNorm", "LayerNorm")
+    assert not Path("run").exists()
+
+
+def test_a_repositorys_code_is_never_run(tmp_path):
+    write(tmp_path / "config.json", '{"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}')
+    write(tmp_path / "mine.py", f"open('{tmp_path}/ran', 'w')")
+    with pytest.raises(UsageError, match="never run"):
+        loading.read_config(tmp_path, REQUEST)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_missing_truncated_or_altered_file_is_named(tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path, max_shard_size="30KB")
+    first, second, *_ = map(tmp_path.joinpath, files.weight_checksums(tmp_path))
+
+    blob = second.rename(tmp_path / sha256(second))  # as the hub's cache keeps it
+    with pytest.raises(EnvironmentFailure, match=f"{second.name} is missing"):
+        files.weight_checksums(tmp_path)
+    second.symlink_to(blob)
+    blob.write_bytes(blob.read_bytes()[:-4] + b"oops")
+    with pytest.raises(EnvironmentFailure, match=f"{second.name} has been altered"):
+        files.weight_checksums(tmp_path)
+    os.truncate(first, 2000)
+    with pytest.raises(EnvironmentFailure, match=f"{first.name} is truncated"):
+        files.weight_checksums(tmp_path)
+
+
+def test_weights_that_lack_a_tensor_are_not_filled_in_at_random(tmp_path):
+    model = tiny_model("llama")
+    model.save_pretrained(
+        tmp_path, state_dict={k: v for k, v in model.state_dict().items() if k != "model.norm.weight"}
+    )
+    with pytest.raises(EnvironmentFailure, match=r"model\.norm\.weight"):
+        loading.load_model(tmp_path, loading.read_config(tmp_path, REQUEST), REQUEST, DEVICE)
+
+
+def test_prompts_as_people_save_them(cli, tmp_path):
+    path = tmp_path / "prompts.txt"
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")):
+        path.write_text("caf\u00e9\ntwo\u2028halves\n", encoding, newline=newline)
+        assert read_prompts(path) == ["caf\u00e9\n", "two\u2028halves\n"]
+    for encoding in ("utf-16", "utf-16-le", "cp1252"):
+        path.write_text("cafe\n" if encoding == "utf-16-le" else "caf\u00e9\n", encoding)
+        assert cli("model", "m", "--prompts", path).refused(2, "not UTF-8")
+    assert cli("model", "m", "--prompt", " ").refused(2, "0 prompts")
+    assert cli("model", "m", "--prompts", write(path, "a\n" * 600_000)).refused(2, "limit of 1 MiB")
+    assert cli("model", "m", "--save-inputs", path).refused(2, "exists")
+
+
+def test_the_rows_kept_are_real_and_start_with_the_extremes():
+    rows = torch.randn(1000, 8)
+    rows[123] *= 1e4
+    rows[456] *= 1e-4
+    kept = telling_rows(rows)
+    assert torch.equal(kept[:2], rows[[123, 456]]) and len(kept.unique(dim=0)) == ROWS
+
+
+@pytest.mark.parametrize(("family", "rounding"), [("gemma3_text", "gemma"), ("t5", "llama")])
+def test_capture_records_what_reaches_the_first_norm(family, rounding):
+    model, ids = tiny_model(family), torch.tensor([7], device=DEVICE)
+    first, (x, _) = next(iter(capture(model, [loading.Prompt("", ids)]).items()))
+    assert first.rounding == rounding and torch.equal(x, model.get_input_embeddings()(ids))
+
+
+def test_a_per_head_norm_has_more_rows_than_tokens():
+    assert shapes_at(tiny_model("qwen3"), [10]) == (Shape(10, 32), Shape(20, 16), Shape(10, 16))
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gemma3_text"])
+@pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_rollout_samples_what_the_model_predicts_with_no_cache(family, graph):
+    model = tiny_model(family)
+    model.lm_head.weight = torch.nn.Parameter(1e5 * torch.randn_like(model.lm_head.weight))  # so sampling is greedy
+    rollout = Rollout(model, torch.randint(96, (3, 4), device=DEVICE), 6)
+    rollout.run(rollout.graph_step() if graph else rollout.step, 6)
+    assert torch.equal(rollout.ids[:, 4:], model(rollout.ids).logits[:, 3:-1].argmax(-1))
+
+
+def test_a_step_makes_the_better_completion_likelier():
+    model, ids = tiny_model("llama"), torch.tensor([[1, 2, 4, 6], [1, 3, 5, 7]], device=DEVICE)
+    advantage = advantages(ids[:, 1:], torch.zeros_like(ids[:, 0]))
+    assert advantage.tolist() == pytest.approx([1, -1], abs=1e-4)
+    before = [model(row[None], labels=row[None]).loss.item() for row in ids]
+    training_step(model, ids, 3, advantage)
+    torch.optim.SGD(model.parameters(), 0.05).step()
+    after = [model(row[None], labels=row[None]).loss.item() for row in ids]
+    assert after[0] < before[0] and after[1] > before[1]
+
+
+def test_the_answer_owns_up_to_no_gain_and_to_a_kernel_that_was_not_called():
+    generator, run = random.Random(0), make_run({"torch": 10})
+    run = replace(run, header=replace(run.header, model={"model": "m", "weights": "loaded", "norms": ""}))
+    series = {
+        name: {"seconds": noisy(1, generator), "norm_seconds": noisy(0.02, generator)} for name in ("stock", "auto")
+    }
+    missed = {"any_token": (0.0,), "launches": (4,), "norm_calls": (5,)}
+    run.studies["training step"] = Study("training step", "Card A", series)
+    run.studies["agreement"] = Study("agreement", "Card A", {"torch": {"any_token": (0.1,)}, "auto": missed})
+    answer = " ".join(model_answer(run))
+    assert "ties with stock" in answer and "take 2% of the time. There is no measurable gain" in answer
+    assert "auto FAILED" in answer and exit_status(run) == 1
