@@ -25,8 +25,9 @@ __device__ __forceinline__ auto read_input(const Forward& args, const Share<T, k
 template <typename T, int kPacks, bool kRagged>
 __device__ __forceinline__ auto read_again(const Forward& args, const Share<T, kPacks, kRagged>& share,
                                            int64_t row) {
-  return share.load(args.residual != nullptr ? static_cast<const T*>(args.summed) + row * args.width
-                                             : static_cast<const T*>(args.x) + row_offset(args.layout, row));
+  return share.template load<Cache::evict>(
+      args.residual != nullptr ? static_cast<const T*>(args.summed) + row * args.width
+                               : static_cast<const T*>(args.x) + row_offset(args.layout, row));
 }
 
 // Step 2: this thread's part of the sum of squares. Each pack has its own chain of additions, so that
@@ -59,19 +60,26 @@ __device__ __forceinline__ Pack<T> normalize(const Pack<T>& x, float rstd, const
   return make_pack<T>([&](int i) { return normed[i] * (weight[i] + weight_offset); });
 }
 
-// For a weight that was loaded together with x, so that its latency is hidden.
-template <typename T, int kPacks, bool kRagged, typename X, typename Weight>
-__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share,
-                                             int64_t row, const X& x, const Weight& weight, float rstd) {
-  const auto write = [&](bool round_first) {
+// Writes a thread's share of one row, given a weight that was loaded together with x to hide its latency.
+template <Cache kCache = Cache::keep, typename T, typename Share, typename X, typename Weight>
+__device__ __forceinline__ void write_share(T* y_row, const Share& share, const X& x, float rstd,
+                                            const Weight& weight, float weight_offset, bool round_first) {
+  const auto write = [&](bool rounds) {
 #pragma unroll
-    for (int s = 0; s < share.kSlots; ++s) {
-      share.store(static_cast<T*>(args.y) + row * args.width, s,
-                  normalize(x.slot[s], rstd, weight.slot[s], args.weight_offset, round_first));
+    for (int s = 0; s < Share::kSlots; ++s) {
+      share.template store<kCache>(y_row, s,
+                                   normalize(x.slot[s], rstd, weight.slot[s], weight_offset, rounds));
     }
   };
   // One branch for the row. In each pack it would become instructions that are issued and then skipped.
-  sizeof(T) == 2 && args.round_first ? write(true) : write(false);
+  sizeof(T) == 2 && round_first ? write(true) : write(false);
+}
+
+template <Cache kCache = Cache::keep, typename T, int kPacks, bool kRagged, typename X, typename Weight>
+__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share,
+                                             int64_t row, const X& x, const Weight& weight, float rstd) {
+  write_share<kCache>(static_cast<T*>(args.y) + row * args.width, share, x, rstd, weight, args.weight_offset,
+                      args.round_first);
 }
 
 // For kernels with no registers to spare: the weight is loaded only a few packs ahead of its use.

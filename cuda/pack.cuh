@@ -68,20 +68,30 @@ __host__ __device__ inline bool is_aligned(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % 16 == 0;
 }
 
-template <int N, typename T>
+// `evict` marks an access as the last, so that the cache gives up its line before others that are still
+// wanted.
+enum class Cache { keep, evict };
+
+template <int N, Cache kCache = Cache::keep, typename T>
 __device__ __forceinline__ Pack<T, N> load_pack(const T* address) {
   Pack<T, N> pack;
 #pragma unroll
   for (int i = 0; i < pack.kWords; i += 4) {
-    const uint4 v = reinterpret_cast<const uint4*>(address)[i / 4];
+    const uint4* const source = reinterpret_cast<const uint4*>(address) + i / 4;
+    const uint4 v = kCache == Cache::evict ? __ldcs(source) : *source;
     pack.word[i] = v.x, pack.word[i + 1] = v.y, pack.word[i + 2] = v.z, pack.word[i + 3] = v.w;
   }
   return pack;
 }
 
-template <typename T>
+template <Cache kCache = Cache::keep, typename T>
 __device__ __forceinline__ void store_pack(T* address, const Pack<T>& pack) {
-  *reinterpret_cast<uint4*>(address) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
+  const uint4 v = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
+  if constexpr (kCache == Cache::evict) {
+    __stcs(reinterpret_cast<uint4*>(address), v);
+  } else {
+    *reinterpret_cast<uint4*>(address) = v;
+  }
 }
 
 // The unsigned integer as wide as T, through which single elements move.

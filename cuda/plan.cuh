@@ -43,13 +43,18 @@ inline bool is_ragged(const Norm& args, std::initializer_list<const void*> other
 }
 
 // The with_ functions turn a value into a type and pass that on, so that a generic lambda can name the
-// kernel instance. with_types passes a T and a W: the types of x and of the weight.
+// kernel instance.
+template <typename Launch>
+void with_type(Dtype dtype, Launch launch) {
+  if (dtype == Dtype::fp32) launch(float{});
+  if (dtype == Dtype::bf16) launch(__nv_bfloat16{});
+  if (dtype == Dtype::fp16) launch(__half{});
+}
+
+// Passes a T and a W: the types of x and of the weight.
 template <typename Launch>
 void with_types(const Norm& args, Launch launch) {
-  const auto with_weight = [&](auto x) { args.fp32_weight ? launch(x, float{}) : launch(x, x); };
-  if (args.dtype == Dtype::fp32) with_weight(float{});
-  if (args.dtype == Dtype::bf16) with_weight(__nv_bfloat16{});
-  if (args.dtype == Dtype::fp16) with_weight(__half{});
+  with_type(args.dtype, [&](auto x) { args.fp32_weight ? launch(x, float{}) : launch(x, x); });
 }
 
 template <auto... kChoices, typename Value, typename Launch>

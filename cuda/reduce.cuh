@@ -19,21 +19,27 @@ __device__ __forceinline__ float warp_sum(float value, int lanes = kWarpSize) {
   return value;
 }
 
-// Sums N values over the blockDim.x threads of a group: part of a warp, or several whole warps that meet
-// in shared memory. A loop must alternate `turn` between 0 and 1. With one buffer, a fast warp could
-// overwrite its sum while a slow one was still reading the previous round's.
+// The threads that share a chunk of a row, and which of the block's groups they are.
+struct Group {
+  int threads, index;
+};
+
+// Sums N values over a group: part of a warp, or several whole warps that meet in shared memory. A loop must
+// alternate `turn` between 0 and 1. With one buffer, a fast warp could overwrite its sum while a slow one was
+// still reading the previous round's.
 template <int N>
-__device__ __forceinline__ void group_sum(float (&values)[N], int turn = 0) {
-  if (blockDim.x <= kWarpSize) {
+__device__ __forceinline__ void group_sum(float (&values)[N], int turn = 0,
+                                          Group group = {int(blockDim.x), int(threadIdx.y)}) {
+  if (group.threads <= kWarpSize) {
 #pragma unroll
-    for (int n = 0; n < N; ++n) values[n] = warp_sum(values[n], blockDim.x);
+    for (int n = 0; n < N; ++n) values[n] = warp_sum(values[n], group.threads);
     return;
   }
   // Eight places a group. A larger group has the block to itself.
   constexpr int kFew = 8;
   __shared__ float4 warp_sums[2][N][kMaxThreads / kWarpSize];
-  const int lane = threadIdx.x % kWarpSize, warps = blockDim.x / kWarpSize;
-  const auto sums = [&](int n) { return reinterpret_cast<float*>(warp_sums[turn][n]) + threadIdx.y * kFew; };
+  const int lane = threadIdx.x % kWarpSize, warps = group.threads / kWarpSize;
+  const auto sums = [&](int n) { return reinterpret_cast<float*>(warp_sums[turn][n]) + group.index * kFew; };
 #pragma unroll
   for (int n = 0; n < N; ++n) {
     values[n] = warp_sum(values[n]);
@@ -54,12 +60,6 @@ __device__ __forceinline__ void group_sum(float (&values)[N], int turn = 0) {
     };
     values[n] = (pair(0) + pair(2)) + (pair(4) + pair(6));
   }
-}
-
-__device__ __forceinline__ float group_sum(float value) {
-  float values[] = {value};
-  group_sum(values);
-  return values[0];
 }
 
 // Sums what an earlier launch left for each chunk of a row. Every warp does so for itself, which needs no

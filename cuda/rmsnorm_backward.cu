@@ -7,8 +7,7 @@
 // rstd is computed again, since its sum rides along with that of g * x at no cost in memory traffic.
 //
 // Fused, x and dy are read once. Two-stage, an earlier launch leaves the two sums of each chunk, and both
-// are read again. A row too wide for the registers of one block, or of a cluster of two, always takes two
-// stages.
+// are read again. A row too wide for the registers of a cluster of two blocks always takes two stages.
 #include <numeric>
 
 #include "plan.cuh"
@@ -91,7 +90,8 @@ __device__ __forceinline__ void write_part(const Share& share, const float (&dw)
 // `chunk_sums` is null when fused, and then the chunks of a row are a cluster.
 template <typename T, typename W, int kPacks, bool kRagged>
 __global__ void __launch_bounds__(kThreads, 1)
-    backward_kernel(const Backward args, const Columns columns, const float* chunk_sums, float* dw_parts) {
+    backward_kernel(const Backward args, const Columns columns, const float* chunk_sums, float* dw_parts,
+                    bool looks_further) {
   using Share = workbench::Share<T, kPacks, kRagged>;
   const int chunk = blockIdx.x, chunks = gridDim.x, step = gridDim.y * blockDim.y;
   const bool is_cluster = chunk_sums == nullptr && chunks > 1;
@@ -113,7 +113,11 @@ __global__ void __launch_bounds__(kThreads, 1)
   // The condition is the same for the whole block, because the loop holds a barrier.
   for (int round = 0; row - threadIdx.y < args.rows; row += step, ++round) {
     const auto x = next_x, dy = next_dy;
-    fetch(row + step);  // a multiprocessor has no other block to keep the memory busy while this one computes
+    fetch(row + step);  // which keeps the memory busy while this row is computed
+    if (const int64_t later = row + 2 * step; looks_further && later < args.rows) {
+      own.prefetch(static_cast<const T*>(args.x) + row_offset(args.layout, later));
+      own.prefetch(static_cast<const T*>(args.dy) + later * args.width);
+    }
 
     float sums[2] = {};
     if (chunk_sums == nullptr) {
@@ -155,15 +159,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (dw_parts != nullptr) write_part(own, dw, args.width, dw_parts + int64_t{blockIdx.y} * args.width);
 }
 
-// dw = the sum of `parts` rows. A block takes blockDim.x columns, and its blockDim.y rows of threads share
-// the parts, kLoads each, so that all loads are in flight at once.
-constexpr int kLoads = 12;
+// dw = the sum of `parts` rows. A block takes 32 columns, and each of its warps kLoads of the parts, so that
+// all loads are in flight at once.
+constexpr int kLoads = 12, kMaxWarps = kThreads / kWarpSize;
 
 template <typename W>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kThreads)
     weight_kernel(const float* dw_parts, int parts, int width, W* dw) {
-  __shared__ float sums[kMaxThreads];
-  const int column = blockIdx.x * blockDim.x + threadIdx.x;
+  __shared__ float sums[kMaxWarps][kWarpSize];
+  const int column = blockIdx.x * kWarpSize + threadIdx.x;
   float values[kLoads], sum = 0.0f;
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
@@ -172,19 +176,18 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) sum += values[i];
-  sums[threadIdx.y * blockDim.x + threadIdx.x] = sum;
-  __syncthreads();  // every thread's sum is written before the first row of threads reads them
+  sums[threadIdx.y][threadIdx.x] = sum;
+  __syncthreads();  // every warp's sums are written before the first warp reads them
   if (threadIdx.y != 0 || column >= width) return;
-#pragma unroll 10
-  for (int y = 1; y < blockDim.y; ++y) sum += sums[y * blockDim.x + threadIdx.x];
+#pragma unroll
+  for (int warp = 1; warp < kMaxWarps; ++warp) sum += warp * kLoads < parts ? sums[warp][threadIdx.x] : 0.0f;
   reinterpret_cast<Bits<W>*>(dw)[column] = make_pack<W>([&](int) { return sum; }).word[0];
 }
 
-// How many blocks share the rows: one a multiprocessor, as each more adds a row of dw_parts to write and
-// read.
-int count_parts(const Backward& args, const Columns& columns, const Plan& plan, const Device& device) {
+// How many sets of blocks share the rows. As few as fill the GPU, since each adds a row to dw_parts.
+int count_parts(const Backward& args, const Columns& columns, const Plan& plan, int blocks) {
   const int64_t sets = ceil_div(args.rows, plan.groups);
-  int parts = std::clamp(device.multiprocessors / plan.chunks, 1, kLoads * kWarpSize);
+  int parts = std::clamp(blocks / plan.chunks, 1, kLoads * kMaxWarps);
   if (columns.edges != 0) {
     const int multiple = pack_size(args.dtype) / std::gcd(pack_size(args.dtype), plan.groups);
     parts = std::max(1, parts / multiple) * multiple;
@@ -196,9 +199,17 @@ int count_parts(const Backward& args, const Columns& columns, const Plan& plan, 
 
 void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
-  const bool four_packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads;
-  const Plan plan = make_plan(columns, four_packs ? 4 : 2, kThreads, kThreads);
-  const int parts = count_parts(args, columns, plan, device);
+  const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads ? 4 : 2;
+  Plan plan = make_plan(columns, packs, kThreads, kThreads);
+  // A block with a single row would stand still at each barrier. Halves of two rows take turns instead.
+  const bool halves =
+      device.has_clusters && !two_stage && plan.chunks * plan.groups == 1 && columns.edges == 0;
+  if (halves) plan = make_plan(columns, packs, kThreads / 2, 0);
+  const int resident = halves ? 2 : 1;  // blocks on one multiprocessor
+  const int parts = count_parts(args, columns, plan, resident * device.multiprocessors);
+  // Under 28 KB of loads in flight leave a multiprocessor waiting. Above that, asking for more is slower.
+  const bool looks_further =
+      int64_t{resident} * plan.groups * columns.packs / plan.chunks * 2 * 16 < 28 * 1024;
   // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
   two_stage |= plan.chunks > (device.has_clusters ? 2 : 1);
   float* const chunk_sums = two_stage ? scratch.floats(2 * args.rows * plan.chunks) : nullptr;
@@ -208,9 +219,9 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
   with_types(args, [&](auto t, auto w) {
     using T = decltype(t);
     using W = decltype(w);
-    with_one_of<2, 4>(plan.packs, [&](auto packs) {
+    with_one_of<2, 4>(plan.packs, [&](auto count) {
       with_one_of<false, true>(is_ragged(args, {args.dy, args.dsummed}), [&](auto ragged) {
-        constexpr int kPacks = sizeof(T) == 4 ? decltype(packs)::value : 2;
+        constexpr int kPacks = sizeof(T) == 4 ? decltype(count)::value : 2;
         if (two_stage) {
           const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
           sum_kernel<T, W, kPacks, ragged()>
@@ -218,7 +229,7 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
         }
         launch_clusters(backward_kernel<T, W, kPacks, ragged()>, dim3(plan.chunks, parts), plan.block(),
                         two_stage ? 1 : plan.chunks, staging, device.stream, args, columns, chunk_sums,
-                        dw_parts);
+                        dw_parts, looks_further);
       });
     });
     if (dw_parts != nullptr) {

@@ -18,8 +18,9 @@ __global__ void __launch_bounds__(kThreads)
   const int chunk = blockIdx.x % chunks;
 
   const auto share = Share<T, kPacks, kRagged>::of_row(args, columns, row, chunk);
-  const float sum = group_sum(sum_squares(read_input(args, share, row).slot));
-  if (threadIdx.x == 0 && row < args.rows) sums[row * chunks + chunk] = sum;
+  float sum[] = {sum_squares(read_input(args, share, row).slot)};
+  group_sum(sum);
+  if (threadIdx.x == 0 && row < args.rows) sums[row * chunks + chunk] = sum[0];
 }
 
 template <typename T, typename W, bool kRagged>
@@ -33,7 +34,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto x = read_again(args, share, row);
   const auto weight = share.load_weight(static_cast<const W*>(args.weight));
   const float sum = row < args.rows ? chunk_sum(sums + row * chunks, chunks) : 0.0f;
-  write_output(args, share, row, x, weight, inverse_rms(sum, columns.inverse_width, args.eps));
+  write_output<Cache::evict>(args, share, row, x, weight, inverse_rms(sum, columns.inverse_width, args.eps));
 }
 
 }  // namespace

@@ -65,8 +65,9 @@ class Share {
   __device__ static constexpr int size(int s) { return s < kPacks ? kSize : 1; }
 
   // `start` is the number of elements before the row in a contiguous tensor.
-  __device__ Share(const Columns& columns, int chunk, int64_t start = 0)
-      : first_(chunk * kPacks * blockDim.x + threadIdx.x),
+  __device__ Share(const Columns& columns, int chunk, int64_t start, int threads = blockDim.x)
+      : threads_(threads),
+        first_(chunk * kPacks * threads + threadIdx.x),
         head_(kRagged ? -start & (kSize - 1) : 0),
         packs_(columns.packs),
         edges_(columns.edges) {}
@@ -90,18 +91,23 @@ class Share {
   }
 
   // Issues every load before any value is used, so that they are all in flight at once.
+  template <Cache kCache = Cache::keep>
   __device__ Values<T> load(const T* row) const {
     // The cut follows the output. A sliced or offset input may be aligned otherwise.
-    if (kRagged && !is_aligned(row + head_))
+    if (kRagged && !is_aligned(row + head_)) {
       return fill(row, [](const T* at) { return gather_pack<kSize>(at); });
-    return fill(row, [](const T* at) { return load_pack<kSize>(at); });
+    }
+    return fill(row, [](const T* at) { return load_pack<kSize, kCache>(at); });
   }
 
-  __device__ Pack<T> load(const T* row, int s) const {
-    if (!has(s)) return {};
-    if (s == kPacks) return gather_pack<kSize, 1>(row + column(s));
-    return kRagged && !is_aligned(row + head_) ? gather_pack<kSize>(row + column(s))
-                                               : load_pack<kSize>(row + column(s));
+  // Has the L2 cache fetch a row that will be loaded later. Unlike a load, this needs no registers.
+  __device__ void prefetch(const T* row) const {
+#ifdef __NVCC__
+#pragma unroll
+    for (int s = 0; s < kPacks; ++s) {
+      if (has(s)) asm volatile("prefetch.global.L2 [%0];" ::"l"(row + column(s)));
+    }
+#endif
   }
 
   template <typename W>
@@ -118,10 +124,11 @@ class Share {
     return kRagged ? load_shifted_pack<kSize>(weight + column(s)) : load_pack<kSize>(weight + column(s));
   }
 
+  template <Cache kCache = Cache::keep>
   __device__ void store(T* row, int s, const Pack<T>& values) const {
     if (!has(s)) return;
     if (s < kPacks) {
-      store_pack(row + column(s), values);
+      store_pack<kCache>(row + column(s), values);
     } else {
       reinterpret_cast<Bits<T>*>(row)[column(s)] = values.word[0];
     }
@@ -142,7 +149,7 @@ class Share {
   }
 
  private:
-  __device__ int pack(int s) const { return first_ + s * blockDim.x; }
+  __device__ int pack(int s) const { return first_ + s * threads_; }
 
   template <typename V, typename Load>
   __device__ Values<V> fill(const V* row, Load load_body) const {
@@ -155,7 +162,7 @@ class Share {
     return values;
   }
 
-  int first_, head_, packs_, edges_;
+  int threads_, first_, head_, packs_, edges_;
 };
 
 }  // namespace workbench

@@ -18,7 +18,7 @@ def exact_norm(x, weight):
 
 @every_kernel
 @every_dtype
-@pytest.mark.parametrize("shape", [(37, 7), (70, 128), (19, 769), (6, 4096), (9, 8200), (2, 20001)])
+@pytest.mark.parametrize("shape", [(37, 7), (70, 128), (19, 769), (6, 4096), (17, 5376), (9, 8200), (2, 20001)])
 def test_gradients_match_fp64(kernel, dtype, shape):
     shape = (shape[0] * 37, shape[1]) if ON_GPU else shape  # so that each block walks several rows
     x, dy, weight = randn(*shape, dtype=dtype), randn(*shape, dtype=dtype), randn(shape[1], dtype=dtype)

@@ -140,3 +140,24 @@ def test_triton_kernels_compile_with_16_byte_accesses(architecture, width):
     for launch in launches:
         assert f".target sm_{architecture}" in launch.kernel.asm["ptx"]
         assert ".v4.b32" in launch.kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("size", "stride"),
+    [
+        ((6, 64), (100, 1)),
+        ((6, 1), (3, 1)),
+        ((5, 41), (0, 1)),
+        ((3, 1, 32), (64, 1, 1)),
+        ((2, 1, 4, 33), (1 << 32, 1, 40, 1)),
+    ],
+    ids=str,
+)
+def test_triton_kernels_compile_for_every_kind_of_layout(size, stride):
+    """The interpreter takes code that the compiler refuses, and the compiler makes constants of sizes that are 1."""
+    x, dense = torch.empty_strided(size, stride, device="meta"), torch.empty(size, device="meta")
+    with recording("90") as launches:
+        triton_launcher("rmsnorm_fused")(x, dense, None, 1e-6, 0.0, False)
+        triton_launcher("rmsnorm_two_stage")(x, None, None, 1e-6, 0.0, False)
+        triton_launcher("rmsnorm_backward")(x, dense, dense, dense.new_empty(size[-1]), 1e-6, 0.0, True, True)
+    assert len(launches) == 6

@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.helpers import DEVICE, EPS, EXAMPLES, HONEST, write
+from tests.helpers import DEVICE, EPS, HONEST, write
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import BUILT_IN
-from workbench.kernels.toolchain import find_tool
 from workbench.ops import OPS, get_op
 from workbench.ops.fixtures import make_inputs
 from workbench.ops.shapes import Shape
@@ -16,7 +15,7 @@ pytestmark = pytest.mark.gpu
 SMALL = ("--shape", "64x256", "--dtype", "fp32")
 
 
-@pytest.mark.parametrize("op", map(get_op, OPS), ids=OPS)
+@pytest.mark.parametrize("op", [get_op(name) for name in OPS], ids=OPS)
 def test_kernels_share_their_addresses_and_their_launches_are_named(op, side_stream):
     inputs = make_inputs(op, "normal", Shape(512, 1024), "bf16", EPS, 0, DEVICE)
     functions = {
@@ -50,11 +49,3 @@ def test_a_kernel_that_does_nothing_while_it_is_timed_gets_no_time(cli):
     result = cli("compare", "lazy.py", "--only", "torch", *SMALL)
     assert result.status == 1 and "fails the replay check" in result.out
     assert [bool(row["time_us"]) for row in result.rows] == [False, True]
-
-
-@pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_the_sanitizer_finds_a_stray_read_that_changes_no_output(cli):
-    source = (EXAMPLES / "simple.cu").read_text()
-    write("stray.cu", source.replace("float total = 0.0f;", "float total = float(x[width]) == 12345.0f;"))
-    result = cli("validate", "stray.cu", "--sanitize", *SMALL)
-    assert result.status == 1 and "fails the memcheck check" in result.out

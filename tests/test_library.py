@@ -102,6 +102,13 @@ def test_auto_takes_triton_where_cuda_cannot_be_built(monkeypatch):
     assert backends.choose(randn(2, 4096)) == "cuda_fused"
 
 
+@pytest.mark.gpu
+def test_auto_takes_two_stages_only_for_a_few_very_wide_rows():
+    shapes = [(1, 16384), (1, 1 << 20), (4096, 1 << 20)]
+    choices = [backends.choose(randn(1, 1).expand(shape)) for shape in shapes]
+    assert choices == ["cuda_fused", "cuda_two_stage", "cuda_fused"]
+
+
 def test_importing_the_library_builds_nothing_and_loads_nothing_of_the_bench(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "cache"))
     code = "import sys; from workbench import *; print(*sys.modules)"

@@ -36,7 +36,7 @@ def test_a_crash_an_exit_or_a_hang_costs_one_kernel_its_verdict(cli):
         "exits.py": doing("os._exit(0)"),
         "raises.py": doing("sys.exit(0)"),
         "hangs.py": doing(hang),
-        "illegal.cu": (EXAMPLES / "simple.cu").read_text().replace("y += blockIdx.x * width", "y = nullptr"),
+        "illegal.cu": (EXAMPLES / "simple.cu").read_text().replace("y += blockIdx.x * width", "y += 1LL << 44"),
         "chatty.py": doing("print('noise'); sys.stdin.read()"),
     }
     result = cli("validate", *(write(name, text) for name, text in files.items()), "--timeout", "8", *SMALL)

@@ -80,12 +80,12 @@ class Plan:
         }
 
 
-def row_layout(x: Tensor, size: int) -> tuple[tuple[int | None, ...] | None, bool]:
+def row_layout(x: Tensor, size: int) -> tuple[tuple[int, ...] | None, bool]:
     """Where the rows of x lie (None if contiguous), and whether they are aligned as the output's are."""
     if x.is_contiguous():
         return None, True
     if x.dim() == 2:
-        return (None, None, x.stride(0), None, None), (x.stride(0) - x.shape[1]) % size == 0
+        return (x.stride(0),), (x.stride(0) - x.shape[1]) % size == 0
     _, middle, inner, width = (1, *x.shape)[-4:]
     outer_stride, middle_stride, inner_stride, _ = (0, *x.stride())[-4:]
     aligned = (width | inner_stride | middle_stride | outer_stride) % size == 0

@@ -65,7 +65,7 @@ def fused_kernel(
 def plan_fused(columns: Columns) -> Plan:
     """The plan depends on the width and never on the number of rows, so neither do a row's bits."""
     packs = power_of_two(columns.packs)
-    if packs > 8192:
+    if packs * columns.size > 32768:
         return Plan(columns, 4096, 1, 32)
     if packs <= 64:
         return Plan(columns, packs, 256 // packs, 4)

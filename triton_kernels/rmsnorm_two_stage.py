@@ -46,7 +46,7 @@ def normalize_kernel(
     chunk = program % chunks
 
     body = body_tile(layout, row, rows, width, head, packs, chunk, BLOCK, SIZE, ALIGNED)
-    values, factor = load_x(x, body, "evict_first"), load_factor(weight, body, WEIGHT_OFFSET)
+    values, factor = load_x(x, body), load_factor(weight, body, WEIGHT_OFFSET)
     if RAGGED:
         edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         edge_values, edge_factor = load_x(x, edges), load_factor(weight, edges, WEIGHT_OFFSET)
@@ -57,10 +57,10 @@ def normalize_kernel(
         write_output(y, edges, edge_values, edge_factor, rstd, ROUND_FIRST)
 
 
-def plan_two_stage(columns: Columns) -> Plan:
-    if columns.ragged:  # several rows share each of the weight's narrow loads
-        packs = min(power_of_two(columns.packs), 256)
-        return Plan(columns, packs, 1024 // packs, 4)
+def plan_two_stage(columns: Columns, rows: int) -> Plan:
+    if columns.ragged and rows >= 64:  # several rows share each of the weight's narrow loads
+        packs = min(power_of_two(columns.packs), 128)
+        return Plan(columns, packs, 512 // packs, 2)
     packs = min(power_of_two(columns.packs), 512)
     return Plan(columns, packs, 512 // packs, 4)
 
@@ -68,7 +68,7 @@ def plan_two_stage(columns: Columns) -> Plan:
 def rmsnorm_two_stage(
     x: Tensor, residual: Tensor | None, weight: Tensor | None, eps: float, weight_offset: float, round_first: bool
 ) -> list[Tensor]:
-    plan = plan_two_stage(cut_columns(x))
+    plan = plan_two_stage(cut_columns(x), x.numel() // x.shape[-1])
     shared = plan.arguments(x, weight, eps, weight_offset)
     y = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     summed = None if residual is None else torch.empty_like(y)

@@ -28,10 +28,10 @@ def take_rows(index, width, ROWS: tl.constexpr, SIZE: tl.constexpr, RAGGED: tl.c
 
 @triton.jit
 def row_offset(layout, row):
-    inner_size, middle_size, inner_stride, middle_stride, outer_stride = layout
-    if inner_size is None:
-        offset = row * inner_stride
+    if len(layout) == 1:
+        offset = row * layout[0]
     else:
+        inner_size, middle_size, inner_stride, middle_stride, outer_stride = layout
         rest = row.to(tl.int32) // inner_size  # a 64-bit division costs several times as much
         offset = (row - rest * inner_size) * inner_stride
         offset += (rest % middle_size).to(tl.int64) * middle_stride

@@ -22,6 +22,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __noinline__
+#define __builtin_assume(...)
 
 // Kernels take their sm_80 paths: the newest with no clusters.
 #define __CUDA_ARCH__ 800

@@ -3,7 +3,7 @@
 
 namespace workbench {
 
-// Only the file that is being explained is compiled.
+// Only the kernel that is being explained is compiled.
 [[gnu::weak]] void rmsnorm_fused(const Forward&, const Device&) {}
 [[gnu::weak]] void rmsnorm_two_stage(const Forward&, const Device&, Scratch&) {}
 [[gnu::weak]] void rmsnorm_backward(const Backward&, bool, const Device&, Scratch&) {}

@@ -33,7 +33,9 @@ def _recording(recipe: Recipe, *more: Path) -> Recipe:
 def _record_ours(entry: Entry, question: Question) -> Path:
     target, shape, backward = question.target, question.shape, question.op == "backward"
     unit = f"rmsnorm_{'backward' if backward else entry.strategy}"
-    recipe = replace(extension.gpu_recipe((target.architecture,)), name=unit, sources=lambda _: [CUDA / f"{unit}.cu"])
+    recipe = replace(
+        extension.gpu_recipe((target.architecture,)), name=unit, sources=lambda _: sorted(CUDA.glob(f"{unit}*.cu"))
+    )
     binary = load_library(_recording(recipe, _RUNTIME, _ENTRY))
     ctypes.CDLL(str(binary)).launch_on_nothing(
         *(backward, question.op == "add", entry.strategy == "two_stage", list(DTYPES).index(question.dtype)),

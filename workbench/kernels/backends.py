@@ -70,8 +70,13 @@ def _can_build_cuda() -> bool:
 
 
 def choose(x: Tensor) -> str:
-    """What `auto` runs on a GPU tensor. Up to width 16384 it never depends on the number of rows."""
-    width = x.shape[-1]
-    if not _can_build_cuda():
-        return "triton_fused" if width <= 32768 else "triton_two_stage"
-    return "cuda_fused" if width * x.element_size() <= 1 << 20 else "cuda_two_stage"
+    """What `auto` runs on a GPU tensor: the fused kernel, unless a few wide rows would leave the GPU idle."""
+    language, width = "cuda" if _can_build_cuda() else "triton", x.shape[-1]
+    if width <= 16384:  # here the number of rows must not matter, or a row's bits would depend on it
+        return f"{language}_fused"
+    card, rows = torch.cuda.get_device_properties(x.device), x.numel() // width
+    if language == "cuda" and card.major >= 9:  # a cluster shares the row
+        is_idle = width * x.element_size() > 1 << 20 and rows < 8
+    else:
+        is_idle = rows < card.multi_processor_count
+    return f"{language}_{'two_stage' if is_idle else 'fused'}"

@@ -64,7 +64,10 @@ def load_model(folder: Path, config: Any, request: Request, device: torch.device
     if request.random_weights:
         torch.manual_seed(request.seed)
         with device:
-            return _auto_class(config).from_config(config, **options).eval()
+            model = _auto_class(config).from_config(config, **options)
+        for norm in known_norms(model).values():  # a factor of exactly 1 would hide how a kernel applies it
+            norm.weight.data += 0.1 * torch.randn_like(norm.weight)
+        return model.eval()
     model, loading = _auto_class(config).from_pretrained(
         folder, config=config, use_safetensors=True, output_loading_info=True, **options
     )

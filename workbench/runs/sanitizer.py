@@ -12,7 +12,7 @@ from workbench.runs.worker import Worker
 from workbench.validation.verdict import Verdict, wrong
 
 _TOOLS = ("memcheck", "racecheck")
-_WIDTHS = (7, 769, 4096, 4097)
+_WIDTHS = (7, 769, 4096, 4097, 16384, 70001, 600001)  # the last three reach the code for wide rows
 
 
 def findings(log: str) -> str | None:
@@ -33,6 +33,8 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
             log, fault = Path(folder) / "log", None
             options = f"--tool {tool} --target-processes application-only --report-api-errors no --print-limit 3"
             # Without PyTorch's cache each tensor is an allocation of its own, whose ends the tool knows.
+            # Without padding, a read past one end could land in the next allocation and pass.
+            options += " --padding 512" if tool == "memcheck" else ""
             worker = Worker(
                 prefix=[program, *options.split(), "--log-file", str(log)], env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
             )

@@ -1,0 +1,15 @@
+// The two ends of the fused kernel's range, to which rmsnorm_fused.cu hands over.
+#pragma once
+
+#include "forward.cuh"
+#include "plan.cuh"
+
+namespace workbench {
+
+// A small and simple call, with the least delay. Returns false, having done nothing, if this call is another.
+bool launch_plain(const Forward& args, const Columns& columns, const Plan& plan, const Device& device);
+
+// Rows too wide to be held in registers.
+void launch_streaming(const Forward& args, const Columns& columns, const Device& device);
+
+}  // namespace workbench
