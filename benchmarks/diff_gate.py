@@ -29,8 +29,8 @@ def rms_norm(x, weight, eps):
 """
 
 
-def run_once(pool: LocalPool, slowed: bool) -> Run:
-    with tempfile.TemporaryDirectory() as folder, closing(pool):
+def run_once(pool: LocalPool, slowed: bool, command: str = "compare") -> Run:
+    with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "mine.py"
         source.write_text(KERNEL.format(slowed=slowed))
         arguments = [
