@@ -3,6 +3,7 @@
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -33,22 +34,18 @@ def run_once(pool: LocalPool, slowed: bool, command: str = "compare") -> Run:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "mine.py"
         source.write_text(KERNEL.format(slowed=slowed))
-        arguments = [
-            "compare",
-            str(source),
-            *["--only", "torch", "--dtype", "bf16", "--shape", "32x4096", "--shape", "4096x4096"],
-        ]
-        plan = make_plan(make_parser()[0].parse_args(arguments))
+        options = "--only torch --dtype bf16 --shape 32x4096 --shape 4096x4096"
+        plan = make_plan(make_parser()[0].parse_args([command, str(source), *options.split()]))
         with RunFile(Path(folder), resume=False, overwrite=False) as file:
             return execute(plan, Settings("", 300, require_gpu=True), pool, file, lambda *_: None)
 
 
 def main() -> None:
-    # Each run has a process of its own. They all start now, as importing torch takes longer than a run.
+    # Each run has a process of its own. They all start and warm up now, which takes longer than a run.
     order = [index % 3 != 0 for index in range(UNCHANGED_RUNS + SLOWED_RUNS)]
-    with ExitStack() as stack, ThreadPoolExecutor(8) as threads:
+    with ExitStack() as stack, ThreadPoolExecutor(12) as threads:
         pools = [stack.enter_context(closing(LocalPool(1))) for _ in order]
-        list(threads.map(LocalPool.machines, pools))
+        list(threads.map(partial(run_once, command="validate"), pools, order))
         runs = [(slowed, run_once(pool, slowed)) for pool, slowed in zip(pools, order, strict=True)]
     unchanged, slow = ([run for slowed, run in runs if slowed == wanted] for wanted in (False, True))
 

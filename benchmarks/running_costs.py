@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,37 +43,39 @@ def measure(label: str, *arguments: str) -> list[str]:
     return [label, f"{seconds:.2f}" if seconds < 10 else f"{seconds:.0f}", f"{peak / 2**30:.1f}" if seconds > 1 else ""]
 
 
+def commands(folder: Path, keep: str | None, more: bool) -> Iterator[list[str]]:
+    def command(label: str, *arguments: str, out: str | None = None) -> list[str]:
+        return measure(label, "-m", "workbench", *arguments, "--out", out or tempfile.mkdtemp(dir=folder))
+
+    label, _, memory = measure("import torch", "-c", "import time, torch; time.sleep(0.6)")
+    yield [label, "", memory]
+    yield measure("--help", "-m", "workbench", "--help")
+    yield command("validate examples/simple.cu", "validate", "examples/simple.cu")
+    yield command("compare", "compare", out=keep)
+    if more:
+        files = [shutil.copy("examples/simple.cu", f"{folder}/copy{index}.cu") for index in range(20)]
+        for count in (5, 10, 20):
+            yield command(f"validate, {count} .cu files, bf16", "validate", *files[:count], "--dtype", "bf16")
+        yield command("model SmolLM2-135M-Instruct", "model", "HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", metavar="DIR", help="for the run folder of the default compare")
     parser.add_argument("--more", action="store_true", help="also 5, 10 and 20 files in one run, and `model`")
-    options = parser.parse_args()
+    options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
-
-        def command(label: str, *arguments: str, out: str | None = None) -> list[str]:
-            return measure(label, "-m", "workbench", *arguments, "--out", out or tempfile.mkdtemp(dir=folder))
-
-        rows = [
-            measure("import torch", "-c", "import time, torch; time.sleep(0.6)")[::2],
-            measure("--help", "-m", "workbench", "--help"),
-            command("validate examples/simple.cu", "validate", "examples/simple.cu"),
-            command("compare", "compare", out=options.keep),
-        ]
-        rows[0].insert(1, "")
-        if options.more:
-            files = [shutil.copy("examples/simple.cu", f"{Path(folder)}/copy{index}.cu") for index in range(20)]
-            for count in (5, 10, 20):
-                rows.append(
-                    command(f"validate, {count} .cu files, bf16", "validate", *files[:count], "--dtype", "bf16")
-                )
-            rows.append(command("model SmolLM2-135M-Instruct", "model", "HuggingFaceTB/SmolLM2-135M-Instruct"))
-    publish(
-        "running_costs",
-        "What the commands cost",
-        "Each starts with no kernel built. Memory is the peak over all of a command's processes together.",
-        table(["command", "seconds", "host GiB"], rows),
-        suffix="_gpu" if torch.cuda.is_available() else "_cpu",
-    )
+        try:
+            for row in commands(Path(folder), options.keep, options.more):
+                rows.append(row)
+        finally:  # Ctrl-C keeps what has been measured
+            publish(
+                "running_costs",
+                "What the commands cost",
+                "Each starts with no kernel built. Memory is the peak over all of a command's processes together.",
+                table(["command", "seconds", "host GiB"], rows),
+                suffix="_gpu" if torch.cuda.is_available() else "_cpu",
+            )
 
 
 if __name__ == "__main__":

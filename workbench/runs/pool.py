@@ -1,5 +1,6 @@
 """Where cases run: worker processes on this machine. cluster.py offers the same on others."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import LifoQueue
@@ -31,7 +32,9 @@ class LocalPool:
     """Fixtures are mostly compiling or emulating, so several workers share them. A timed case runs alone."""
 
     def __init__(self, jobs: int) -> None:
-        self._workers = [Worker() for _ in range(jobs)]
+        # Each gets its share of the cores. PyTorch's idle threads spin, so too many slow the reference severalfold.
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, len(os.sched_getaffinity(0)) // jobs))
+        self._workers = [Worker(env={"OMP_NUM_THREADS": threads}) for _ in range(jobs)]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
