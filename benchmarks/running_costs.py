@@ -74,7 +74,7 @@ def main() -> None:
                 "What the commands cost",
                 "Each starts with no kernel built. Memory is the peak over all of a command's processes together.",
                 table(["command", "seconds", "host GiB"], rows),
-                suffix="_gpu" if torch.cuda.is_available() else "_cpu",
+                suffix=f"_{torch.cuda.get_device_name().split()[1].lower()}" if torch.cuda.is_available() else "_cpu",
             )
 
 

@@ -43,9 +43,9 @@ def test_backward(cli):
 
 
 @pytest.mark.skipif(not (ON_GPU and find_tool("ncu")), reason="needs a GPU and ncu")
-def test_profile_counts_the_bytes_of_x(cli):
-    result = cli("explain", "triton_fused", "--profile", "--shape", "16384x4096", "--out", "run")
-    assert float(row(result.out, "DRAM read, MB")[0]) >= 0.99 * 16384 * 4096 * 2 / 1e6
+def test_profile_counts_the_bytes_of_an_x_that_would_fit_in_the_cache(cli):
+    result = cli("explain", "triton_fused", "--profile", "--shape", "2048x1024", "--out", "run")
+    assert float(row(result.out, "DRAM read, MB")[0]) >= 0.99 * 2048 * 1024 * 2 / 1e6
     assert re.fullmatch(r"\d+%", row(result.out, "achieved occupancy")[0])
 
 

@@ -78,6 +78,16 @@ def test_a_config_alone_then_its_inputs_elsewhere_and_a_resume(cli):
     assert cli("model", *arguments, "--resume").refused(3, "another config.json")
 
 
+def test_running_out_of_memory_in_a_study_leaves_a_report_and_names_the_cure(cli, monkeypatch):
+    def exhausted(*_):
+        raise EnvironmentFailure("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate")
+
+    monkeypatch.setattr("workbench.cli.model._run_studies", exhausted)
+    tiny_model("llama").config.save_pretrained("tiny")
+    result = cli("model", "tiny", "--random-weights", "--only", "torch")
+    assert result.status == 3 and "lower --batch" in result.err and "unfinished" in result.report
+
+
 def test_a_model_with_no_rmsnorm_gets_one_line(cli):
     transformers.GPT2Config(n_layer=1).save_pretrained("gpt2")
     assert cli("model", "./gpt2").refused(2, "has no RMSNorm", "LayerNorm")
@@ -181,4 +191,5 @@ def test_the_answer_owns_up_to_no_gain_and_to_a_kernel_that_was_not_called():
     run.studies["agreement"] = Study("agreement", "Card A", {"torch": {"any_token": (0.1,)}, "auto": missed})
     answer = " ".join(model_answer(run))
     assert "ties with stock" in answer and "take 2% of the time. There is no measurable gain" in answer
+    assert "Unfinished: the eager rollout and the graph rollout did not run" in answer
     assert "auto FAILED" in answer and exit_status(run) == 1

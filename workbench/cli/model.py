@@ -15,6 +15,7 @@ from workbench.cli.folders import run_folder
 from workbench.cli.planning import captured_cases, choose_kernels, with_fixtures
 from workbench.errors import EnvironmentFailure, UsageError
 from workbench.models.request import DEFAULT_PROMPTS, Description, Request
+from workbench.reporting.report import write_report
 from workbench.reporting.results import exit_status
 from workbench.runs.cases import ask
 from workbench.runs.plan import Case, Plan
@@ -113,6 +114,14 @@ def run(options: Namespace) -> int:
         finished = execute(_plan(options, description, inputs), settings, pool, file, progress)
         if options.save_inputs and options.save_inputs.resolve() != inputs.resolve():
             shutil.copyfile(inputs, options.save_inputs)
-        _run_studies(worker, request, description, file, progress)
+        try:
+            _run_studies(worker, request, description, file, progress)
+        except EnvironmentFailure as error:
+            report = write_report(finished, folder)
+            if "out of memory" not in str(error):
+                raise
+            raise EnvironmentFailure(
+                f"the GPU ran out of memory; free it and --resume, or lower --batch, --tokens or --layers. See {report}"
+            ) from None
         resources.close()
         return conclude(finished, folder)

@@ -15,8 +15,8 @@ _METRICS = (
     "lts__t_sector_hit_rate.pct",
     "sm__warps_active.avg.pct_of_peak_sustained_active",
 )
-# The worker empties the cache once, before the call. ncu would do so between two stages as well.
-_OPTIONS = "--clock-control none --cache-control none --profile-from-start off --csv --print-units base"
+# ncu must empty the cache itself: its own preparations for a launch would otherwise leave x there.
+_OPTIONS = "--clock-control none --cache-control all --profile-from-start off --csv --print-units base"
 
 
 def parse_counters(log: str) -> list[Counters]:

@@ -36,13 +36,11 @@ def launches(entry: Entry, question: Question) -> list[Launch]:
 
 
 def call_once(entry: Entry, question: Question) -> None:
-    """Under ncu: one call, from a cold cache."""
+    """Under ncu: one call is profiled, after another that compiles and tunes."""
     op = get_op(question.op)
     with watching(entry.name):
         call = op.bind(load_kernel(entry, on_gpu=True).function(op.entry_point), blank_inputs(question))
         call()
-        # Reading leaves clean lines in the cache, so no writing of ours is counted as the kernel's.
-        torch.empty(2 * torch.cuda.get_device_properties().L2_cache_size, device="cuda").sum()
         torch.cuda.synchronize()
         with torch.cuda.profiler.profile():
             call()

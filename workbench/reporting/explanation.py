@@ -89,4 +89,5 @@ def render(
         bullets(notes),
         table(["", *headers], rows),
         "Loads and stores are counted in the SASS, whether or not this shape reaches them.",
+        "Each launch was profiled from an empty cache, a second stage too." if matched else "",
     )

@@ -46,8 +46,11 @@ def model_answer(run: Run) -> Iterator[str]:
     if "agreement" not in studies:
         yield "The patched model was not run: a kernel failed, or the run is unfinished."
         return
-    if not any(name in studies for name in _TIMED):
-        yield "No rollout or training step was timed: they need a GPU and a decoder-only model."
+    missing = [name for name in _TIMED if name not in studies]
+    if len(missing) == len(_TIMED):
+        yield "No rollout or training step was timed. They need a GPU and a decoder-only model."
+    elif missing:
+        yield f"Unfinished: the {' and the '.join(missing)} did not run. --resume goes on from here."
     series = studies["agreement"].series
     if ours := [own for own in series.values() if "launches" in own]:
         yield (
