@@ -14,7 +14,7 @@ from workbench.explaining.facts import Launch, Question
 from workbench.kernels.registry import OURS, Entry, file_entries
 from workbench.kernels.toolchain import find_tool
 from workbench.reporting.explanation import render
-from workbench.reporting.text import printable
+from workbench.reporting.text import code_block, printable
 from workbench.runs.cases import ask
 from workbench.runs.job import Fault
 from workbench.runs.worker import Worker
@@ -59,7 +59,7 @@ def _explain(options: Namespace, entries: Sequence[Entry], worker: Worker, folde
     elif options.profile:
         print("--profile was skipped: it needs a GPU of this architecture and Nsight Compute's ncu.", file=sys.stderr)
     text = render(question, kernels, counters)
-    (folder / "explain.md").write_text(text, encoding="utf-8")
+    (folder / "explain.md").write_text(f"{text}\n{code_block(options.command_line)}\n", encoding="utf-8")
     _save_code(kernels, folder)
     print(text, printable(f"PTX and SASS: {folder}"), sep="\n")
 

@@ -10,6 +10,7 @@ class Target:
     architecture: str  # "90" for sm_90
     multiprocessors: int
     shared_bytes: int  # the most that one block can have
+    compilers: str
     card: str | None = None  # None: only compiled for, not present
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 
 from workbench.explaining.cuda_launches import cuda_launches
 from workbench.explaining.facts import Launch, Question, Target
@@ -11,18 +12,22 @@ from workbench.explaining.triton_launches import blank_inputs, triton_launches
 from workbench.kernels import python_file
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import Entry
+from workbench.kernels.toolchain import find_nvcc
 from workbench.ops import get_op
 from workbench.runs.serve import watching
 
 
 def target(architecture: str | None) -> Target:
     """This machine's GPU, unless another architecture is named. Then an A100's or an H100's sizes are assumed."""
+    nvcc = find_nvcc()
+    compilers = f"nvcc {nvcc.version if nvcc else 'missing'}, Triton {triton.__version__}"
     if torch.cuda.is_available():
         card: Any = torch.cuda.get_device_properties()
         if architecture in (None, own := f"{card.major}{card.minor}"):
-            return Target(own, card.multi_processor_count, card.shared_memory_per_block_optin, card.name)
+            return Target(own, card.multi_processor_count, card.shared_memory_per_block_optin, compilers, card.name)
     architecture = architecture or "90"
-    return Target(architecture, 108, 163 << 10) if int(architecture) < 90 else Target(architecture, 132, 227 << 10)
+    sizes = (108, 163 << 10) if int(architecture) < 90 else (132, 227 << 10)
+    return Target(architecture, *sizes, compilers)
 
 
 def variants(entry: Entry) -> list[str]:

@@ -54,9 +54,9 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
             f"That takes {_WIDEST // width} times as many instructions for the same bytes."
         )
     if len(launches) > 1:
-        yield f"makes {len(launches)} launches. Each costs a microsecond or more, and reads its inputs anew."
-    if question.op != "backward" and any(each.code.loads_in_loop for each in launches):
-        yield "loads in a loop, so a thread waits for memory many times a row, and must read x again to normalise it."
+        yield f"makes {len(launches)} launches. Each costs a microsecond or more, and must load what it needs anew."
+    elif question.op != "backward" and launches[0].code.loads_in_loop:
+        yield "loads in a loop, so a thread waits for memory many times a row, and most likely reads x twice."
     if stack := max(each.code.stack_bytes for each in launches):
         yield f"keeps {stack} bytes a thread in local memory: spilled registers, or an array indexed at run time."
     blocks, shape = max(math.prod(each.grid) for each in launches), question.shape
@@ -88,6 +88,7 @@ def render(
         f"# {question.op} {question.dtype} {question.shape} on sm_{target.architecture} ({escape(where)})",
         bullets(notes),
         table(["", *headers], rows),
+        f"Compiled by {target.compilers}. "
         "Loads and stores are counted in the SASS, whether or not this shape reaches them.",
         "Each launch was profiled from an empty cache, a second stage too." if matched else "",
     )

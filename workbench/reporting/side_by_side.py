@@ -32,9 +32,14 @@ def write_side_by_side(runs: Mapping[str, Run], folder: Path) -> Path:
     blocks = [f"# RMSNorm {ops.pop()}, side by side"]
     for name, run in runs.items():
         blocks += [f"**{escape(name)}**", bullets(short_answer(run))]
-    timed = {title: [result for result in column.values() if result.times] for title, column in columns.items()}
-    if any(timed.values()):
-        plot({title.replace(" (", "\n("): results for title, results in timed.items() if results}, folder / PLOT)
+    # The plot keeps to the cases that every run timed, if there are any. The tables have them all.
+    timed = [{case for case, result in column.items() if result.times} for column in columns.values()]
+    if timed := [own for own in timed if own]:
+        shown = set.intersection(*timed) or set.union(*timed)
+        groups = {
+            title: [r for case, r in column.items() if case in shown and r.times] for title, column in columns.items()
+        }
+        plot({title.replace(" (", "\n("): results for title, results in groups.items() if results}, folder / PLOT)
         blocks.append(f"![Time over the floor, by shape]({PLOT})")
     blocks.append("Each cell is a time in µs and, in brackets, its multiple of that run's own floor.")
     for kernel in kernels:
