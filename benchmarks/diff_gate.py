@@ -1,4 +1,4 @@
-"""Measures `diff`: its false alarms between runs of one kernel, and how often it finds about 6%."""
+"""Measures `diff`: its false alarms between runs of one kernel, and how often it finds a planted slowdown."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +25,7 @@ import workbench
 
 def rms_norm(x, weight, eps):
     if {slowed} and len(x) == 4096:
-        workbench.rms_norm(x[:1], weight, eps)  # one more launch is about 6% of this shape's time
+        workbench.rms_norm(x[:1], weight, eps)  # one more launch; the result says what share of the time that is
     return workbench.rms_norm(x, weight, eps)
 """
 

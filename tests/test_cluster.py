@@ -78,6 +78,14 @@ def test_a_cluster_that_loses_a_worker_gives_a_plain_runs_verdicts_and_resumes(c
     assert len(Path("run/run.jsonl").read_text().splitlines()) == len(lines)
 
 
+def test_losing_the_scheduler_is_the_environments_failure(cli, address):
+    with Client(address) as client:
+        pid = client.run_on_scheduler(os.getpid)
+    write("k.py", HONEST.replace("    return", f"    import os, time; os.kill({pid}, 9); time.sleep(60)\n    return"))
+    result = cli("validate", "k.py", "--shape", "6x40", "--dtype", "fp32", "--scheduler", address)
+    assert result.status == 3 and "lost its scheduler" in result.err
+
+
 def test_a_local_cluster(cli):
     result = cli("compare", "--only", "torch", "--shape", "6x40", "--dtype", "fp32", "--scheduler", "local")
     assert (result.status, result.statuses) == (0, {"torch": "pass"})

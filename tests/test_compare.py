@@ -88,13 +88,33 @@ def test_files_as_windows_saves_them(cli):
     assert cli("validate", "a.cu", "b.py", "c.CU", *SMALL).statuses == dict.fromkeys("abc", "pass")
 
 
-def test_files_of_one_name_keep_their_own_helpers(cli):
-    for folder, helper in (("good", HONEST), ("bad", NO_EPS)):
-        write(f"{folder}/helper.py", helper)
-        write(f"{folder}/torch.py", "from helper import rms_norm")
-    assert cli("validate", "good/torch.py", "bad/torch.py", *SMALL).statuses == {
-        "good/torch": "pass",
-        "bad/torch": "wrong",
+@pytest.mark.parametrize(
+    ("helper", "source"),
+    [
+        ("helper.py", "from helper import rms_norm"),
+        ("lib/impl.py", "from lib import impl\nrms_norm = impl.rms_norm"),
+        ("late.py", "def rms_norm(*arguments):\n    import late\n    return late.rms_norm(*arguments)"),
+    ],
+    ids=["module", "namespace package", "imported in the call"],
+)
+def test_files_of_one_name_keep_their_own_helpers(cli, helper, source):
+    for folder, text in (("good", HONEST), ("bad", NO_EPS)):
+        write(f"{folder}/{helper}", text)
+        write(f"{folder}/torch.py", source)
+    result = cli("validate", "good/torch.py", "bad/torch.py", *SMALL)
+    assert result.statuses == {"good/torch": "pass", "bad/torch": "wrong"}
+
+
+def test_a_files_global_settings_reach_neither_the_fixtures_nor_other_files(cli):
+    settings = "torch.set_default_dtype(torch.bfloat16)\ntorch.set_grad_enabled(False)\n"
+    write(
+        "rounds.py",
+        HONEST.replace("rms_norm(x, x.shape", "rms_norm(x.to(torch.empty(0).dtype).float(), x.shape") + settings,
+    )
+    write("honest.py", HONEST.replace("    return", "    assert torch.empty(0).dtype == torch.float32\n    return"))
+    assert cli("validate", "rounds.py", "honest.py", "--op", "backward", *SMALL).statuses == {
+        "rounds": "wrong",
+        "honest": "pass",
     }
 
 

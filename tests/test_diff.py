@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
+from tests.helpers import SAMPLES
 from tests.made_up import make_run, store
 from workbench.reporting.diff import diff
+from workbench.runs.store import read_run
 from workbench.validation.verdict import Verdict, wrong
 
 
@@ -41,6 +45,21 @@ def test_it_never_passes_for_want_of_data():
     assert status(new, unfinished) == 3
     assert status(new, make_run({"mine": Verdict("environment")})) == 3
     assert status(new, make_run({"mine": 20}, card=None)) == 3
+    assert status(*[make_run({"mine": Verdict("build_failed")})] * 2) == 3
+    assert status(*[replace(new, header=replace(new.header, model={"model": "with no study done"}))] * 2) == 3
+
+
+def test_declining_fixtures_that_passed_is_a_regression():
+    old, new = (read_run(SAMPLES / "run-format-1") for _ in range(2))
+    assert status(new, old) == 0
+    verdicts = next(record.verdicts for case, record in new.records.items() if case.kind == "fixtures")
+    verdicts["simple"] = replace(verdicts["simple"], fixtures=1)
+    assert status(new, old) == 1
+
+
+def test_a_peer_is_not_judged():
+    old = make_run({"mine": 20, "liger": 30})
+    assert [status(make_run({"mine": 20, "liger": now}), old) for now in (60, Verdict("crashed"))] == [0, 0]
 
 
 def test_the_table_puts_regressions_first_and_the_threshold_can_be_moved(cli, tmp_path):

@@ -74,6 +74,10 @@ def test_a_config_alone_then_its_inputs_elsewhere_and_a_resume(cli):
     elsewhere = cli("compare", "--inputs", "seen.safetensors", "--only", "torch", out="elsewhere")
     assert (elsewhere.status, [row["width"] for row in elsewhere.rows]) == (0, ["32", "16", "16", "32", "32"])
 
+    inputs = Path("run/inputs.safetensors").read_bytes()
+    assert cli("model", *arguments, "--seed", 1, "--overwrite", "--max-memory", 1).refused(2, "--max-memory")
+    assert Path("run/inputs.safetensors").read_bytes() == inputs
+
     write("tiny/config.json", Path("tiny/config.json").read_text() + "\n")
     assert cli("model", *arguments, "--resume").refused(3, "another config.json")
 
@@ -85,7 +89,7 @@ def test_running_out_of_memory_in_a_study_leaves_a_report_and_names_the_cure(cli
     monkeypatch.setattr("workbench.cli.model._run_studies", exhausted)
     tiny_model("llama").config.save_pretrained("tiny")
     result = cli("model", "tiny", "--random-weights", "--only", "torch")
-    assert result.status == 3 and "lower --batch" in result.err and "unfinished" in result.report
+    assert result.status == 3 and "lower --batch" in result.err and "Unfinished: the agreement" in result.report
 
 
 def test_a_model_with_no_rmsnorm_gets_one_line(cli):

@@ -50,6 +50,7 @@ def test_spellings_of_other_values():
         ("compare --only cuda", "unknown kernel 'cuda'; choose from cuda_fused"),
         ("compare --dtype fp8", "unknown dtype 'fp8'"),
         ("compare --eps nan", "not a number"),
+        ("compare --eps 1e-50", "too small for fp32"),
         ("compare --baseline nobody", "unknown baseline"),
         ("compare --suite full --shape 8x8", "not allowed with"),
         ("compare missing.cu", "missing.cu: no such file"),

@@ -94,6 +94,15 @@ def test_compiling_for_each_new_shape_or_eps_is_not_taken_for_caching():
     assert judge_function(compiles, tall=True).failures == ()
 
 
+def test_a_kernel_cannot_pass_by_declining_the_values_that_it_gets_wrong():
+    def no_eps(x, weight, eps):
+        if eps > 1e-5 or not x.square().mean(-1).min() > 0.5:
+            raise NotImplementedError
+        return right(x, weight, 0.0)
+
+    assert judge_function(no_eps).status == "unsupported"
+
+
 def test_the_checksum_follows_the_inputs():
     checksums = [judge_function(right, width=width).inputs for width in (7, 7, 31)]
     assert checksums[0] == checksums[1] != checksums[2]

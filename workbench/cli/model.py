@@ -3,8 +3,8 @@
 import io
 import shutil
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from workbench.reporting.results import exit_status
 from workbench.runs.cases import ask
 from workbench.runs.plan import Case, Plan
 from workbench.runs.pool import LocalPool
-from workbench.runs.records import Study
+from workbench.runs.records import UNTIMED, Study
 from workbench.runs.runner import Progress, Settings, execute
 from workbench.runs.store import RunFile
 from workbench.runs.worker import Worker
@@ -60,6 +60,19 @@ def _check_destination(path: Path | None, may_replace: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
+@contextmanager
+def _provisionally(inputs: Path, file: RunFile) -> Iterator[None]:
+    """Lets the block write `inputs`. If the run is refused before it starts, the folder is left as it was."""
+    earlier = inputs.rename(inputs.with_suffix(".earlier")) if inputs.exists() else None
+    try:
+        yield
+    finally:
+        if file.run is None:
+            inputs.unlink(missing_ok=True)
+        if earlier:
+            earlier.unlink() if file.run else earlier.rename(inputs)
+
+
 def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
     cases = captured_cases(inputs, None, None, None, timed=False)
     if description.on_gpu:
@@ -70,7 +83,7 @@ def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
     return Plan("forward", options.seed, *choose_kernels(options, []), tuple(cases), None, str(inputs))
 
 
-def _run_studies(worker: Worker, request: Request, description: Description, file: RunFile, progress: Progress) -> None:
+def _run_studies(worker: Worker, request: Request, file: RunFile, progress: Progress) -> None:
     run = file.run
     assert run is not None
 
@@ -83,7 +96,7 @@ def _run_studies(worker: Worker, request: Request, description: Description, fil
     if exit_status(run) != errors.OK:
         return  # a wrong kernel gets no time
     study("agreement", "agree", [entry.name for entry in run.header.plan.kernels if entry.origin == "ours"])
-    if not (description.on_gpu and description.can_roll_out):
+    if UNTIMED in run.header.model:
         return
     study("eager rollout", "roll_out", False)
     try:
@@ -108,6 +121,7 @@ def run(options: Namespace) -> int:
         description: Description = ask(worker, "describe", request)
         inputs = folder / INPUTS
         if file.run is None or not inputs.exists():
+            resources.enter_context(_provisionally(inputs, file))
             ask(worker, "record_inputs", request, inputs)
         limits = options.timeout, options.max_memory, options.require_gpu
         settings = Settings(options.command_line, *limits, description.facts, description.weights)
@@ -115,7 +129,7 @@ def run(options: Namespace) -> int:
         if options.save_inputs and options.save_inputs.resolve() != inputs.resolve():
             shutil.copyfile(inputs, options.save_inputs)
         try:
-            _run_studies(worker, request, description, file, progress)
+            _run_studies(worker, request, file, progress)
         except EnvironmentFailure as error:
             report = write_report(finished, folder)
             if "out of memory" not in str(error):

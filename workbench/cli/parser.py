@@ -57,7 +57,7 @@ def _add_bench_options(parser: ArgumentParser) -> None:
     shapes("--shape", type=values.shape, action="append", help="as in 4096x4096; repeatable")
     shapes("--inputs", type=_path, metavar="FILE", help="safetensors with x and weight, or from model --save-inputs")
     add("--dtype", type=values.dtypes, action="extend", metavar="NAMES", help="fp32, bf16, fp16")
-    add("--eps", type=values.number(0, 1e30), metavar="E", help="(1e-6)")
+    add("--eps", type=values.eps, metavar="E", help="(1e-6)")
     add("--rounding", type=values.one_of(ROUNDINGS, "rounding"), help=f"{', '.join(ROUNDINGS)} (once)")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck and racecheck")
     add("--scheduler", metavar="ADDRESS", help="spread the cases over a Dask cluster; `local` starts one")

@@ -6,9 +6,9 @@ import unicodedata
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Collection, Mapping
 
+from workbench.kernels.registry import MAX_WIDTH
 from workbench.ops.shapes import Shape
 
-MAX_WIDTH = 1 << 30
 _DTYPES = {
     **dict.fromkeys(["fp32", "f32", "float32", "float", "single"], "fp32"),
     **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
@@ -75,6 +75,13 @@ def number(low: float, high: float, kind: type = float) -> Callable[[str], float
         return value
 
     return parse
+
+
+def eps(text: str) -> float:
+    value = number(0, 1e30)(text)
+    if 0 < value < 2**-126:
+        raise ArgumentTypeError(f"{text} is too small for fp32, in which kernels get it; give 0, or 1.2e-38 or more")
+    return value
 
 
 def seconds(text: str) -> float:

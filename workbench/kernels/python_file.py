@@ -17,6 +17,7 @@ from workbench.errors import BuildFailure, is_environmental
 from workbench.kernels.interpreter import interpreted
 from workbench.kernels.kernel import Function, Kernel
 from workbench.kernels.sources import checksum, with_dependencies
+from workbench.kernels.surroundings import Surroundings
 
 _NO_GPU = ("No CUDA GPUs", "no NVIDIA driver", "not compiled with CUDA", "active drivers", "driver version is insuff")
 
@@ -26,36 +27,28 @@ def wants_gpu(error: BaseException) -> bool:
 
 
 @functools.cache
-def _import(path: Path) -> ModuleType:
-    files = with_dependencies(path)
+def _import(path: Path) -> tuple[ModuleType, Surroundings]:
+    files, surroundings = with_dependencies(path), Surroundings(path.parent)
     name = f"workbench_file_{checksum(files)[:16]}_{len(sys.modules)}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     module = sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
     module.__file__ = str(path)
-    sys.path.append(str(path.parent))  # last, so that a file called torch.py does not hide torch
     sys.dont_write_bytecode = True  # bytecode is keyed by the second, and a quick edit would be missed
     try:
-        loader.exec_module(module)
+        with surroundings.importing():
+            loader.exec_module(module)
     except Exception as error:
         if is_environmental(error) or wants_gpu(error) or isinstance(error, NotImplementedError):
             raise
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
         lines = traceback.format_list(frames[-1:]) + traceback.format_exception_only(error)
         raise BuildFailure("".join(lines).strip()[:2000]) from None
-    finally:
-        # Another user's file may have a helper of the same name.
-        sys.path.remove(str(path.parent))
-        helpers = {str(file) for file in files[1:]}
-        for key in [
-            key for key, loaded in sys.modules.items() if getattr(loaded, "__dict__", {}).get("__file__") in helpers
-        ]:
-            del sys.modules[key]
-    return module
+    return module, surroundings
 
 
 def variants(path: Path) -> dict[str, Function]:
     """The file's KERNELS, or nothing if it is one plain kernel."""
-    kernels = getattr(_import(path), "KERNELS", None)
+    kernels = getattr(_import(path)[0], "KERNELS", None)
     if kernels is None:
         return {}
     if not isinstance(kernels, Mapping) or not kernels or not all(map(callable, kernels.values())):
@@ -68,11 +61,11 @@ def _entry_point(function: Function) -> str:
     return "add_rms_norm" if "residual" in inspect.signature(function).parameters else "rms_norm"
 
 
-def _with_plain_inputs(function: Function, on_gpu: bool) -> Function:
+def _with_plain_inputs(function: Function, surroundings: Surroundings, on_gpu: bool) -> Function:
     """Gives it contiguous 2-D tensors. On a strided view the copy is part of its time, as in a model."""
 
     def call(x: Tensor, *others: Any) -> Any:
-        with nullcontext() if on_gpu else interpreted():
+        with nullcontext() if on_gpu else interpreted(), surroundings.calling():
             if x.dim() == 2:
                 return function(x, *others)
             rows = [t.reshape(-1, x.shape[-1]).contiguous() if getattr(t, "ndim", 0) > 2 else t for t in (x, *others)]
@@ -83,12 +76,12 @@ def _with_plain_inputs(function: Function, on_gpu: bool) -> Function:
 
 
 def load(path: Path, key: str | None, on_gpu: bool) -> Kernel:
+    module, surroundings = _import(path)
     if key is None:
-        module = _import(path)
         functions = {name: getattr(module, name) for name in ("rms_norm", "add_rms_norm") if hasattr(module, name)}
     else:
         variant = variants(path)[key]
         functions = {_entry_point(variant): variant}
     if not functions:
         raise BuildFailure(f"{path.name} defines none of rms_norm(x, weight, eps), add_rms_norm and KERNELS")
-    return Kernel({name: _with_plain_inputs(function, on_gpu) for name, function in functions.items()})
+    return Kernel({name: _with_plain_inputs(function, surroundings, on_gpu) for name, function in functions.items()})

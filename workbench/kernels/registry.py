@@ -9,6 +9,7 @@ from workbench.errors import UsageError
 from workbench.kernels.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
 
 MAX_FILE_BYTES = 4 << 20
+MAX_WIDTH = 1 << 30  # columns are counted in 32 bits; offsets have 64
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,9 @@ BUILT_IN = {**DEFAULT, **PEERS}
 RESERVED = {*BUILT_IN, "auto", "floor", "twin"}
 
 
-def source_files(entry: Entry, folder: Path = Path()) -> list[Path]:
-    """The files that make up a kernel. `folder` is what a user's path is relative to."""
+def source_files(entry: Entry) -> list[Path]:
     if entry.origin == "file":
-        return with_dependencies((folder / entry.path).resolve())
+        return with_dependencies(Path(entry.path).resolve())
     if entry.origin == "ours":
         return cuda_sources() if entry.language == "CUDA" else triton_sources()
     return [PACKAGE / "kernels" / ("peers.py" if entry.origin == "peer" else "pytorch.py")]

@@ -30,4 +30,3 @@ class Description:
     weights: dict[str, str]  # the SHA-256 of each file
     shapes: tuple[Shape, ...]  # that its norms see in prefill and in decoding
     on_gpu: bool
-    can_roll_out: bool

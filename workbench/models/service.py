@@ -21,7 +21,7 @@ from workbench.models.studies import time_rollout, time_training
 from workbench.models.variants import timed_variants
 from workbench.nn.patching import patch
 from workbench.ops.captured import save_inputs
-from workbench.runs.records import Study
+from workbench.runs.records import UNTIMED, Study
 
 ON_GPU = torch.cuda.is_available()
 CARD = torch.cuda.get_device_name() if ON_GPU else None
@@ -57,13 +57,15 @@ def _load(request: Request) -> _Loaded:
             "tokens": str(request.tokens),
             "transformers": transformers.__version__,
         }
+    if not ON_GPU or config.is_encoder_decoder:
+        facts[UNTIMED] = "the model is not decoder-only" if ON_GPU else "there is no GPU"
     return _Loaded(model, prompts, facts, {"config.json": sha256(folder / "config.json"), **weights})
 
 
 def describe(request: Request) -> Description:
     loaded = _load(request)
     shapes = shapes_at(loaded.model, [request.batch * request.tokens, request.batch])
-    return Description(loaded.facts, loaded.weights, shapes, ON_GPU, not loaded.model.config.is_encoder_decoder)
+    return Description(loaded.facts, loaded.weights, shapes, ON_GPU)
 
 
 def record_inputs(request: Request, path: Path) -> None:

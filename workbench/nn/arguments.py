@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from workbench.kernels.registry import DEFAULT
+from workbench.kernels.registry import DEFAULT, MAX_WIDTH
 
 KERNELS = ("auto", *DEFAULT)
 ROUNDINGS = ("once", "llama")
 DTYPES = (torch.bfloat16, torch.float32, torch.float16)
-MAX_WIDTH = 1 << 30  # columns are counted in 32 bits; offsets have 64
 
 
 def check_options(kernel: str, rounding: str) -> None:

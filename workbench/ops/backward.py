@@ -48,7 +48,8 @@ def expect(exact: Mapping[str, Tensor], weight: Tensor, dtype: torch.dtype) -> d
 def bind(rms_norm: Callable[..., Any], inputs: Inputs) -> Call:
     """Runs the forward pass now, so that the call is the backward pass alone."""
     leaves = [inputs.x.detach().requires_grad_(), inputs.weight.detach().requires_grad_()]
-    y = rms_norm(*leaves, inputs.eps)
+    with torch.enable_grad():
+        y = rms_norm(*leaves, inputs.eps)
     if not getattr(y, "requires_grad", False):
         raise NotImplementedError("it is not differentiable")
     edge = torch.autograd.graph.get_gradient_edge(y)  # all that backward needs of y, whose memory can go

@@ -49,7 +49,7 @@ def _generator(name: str, seed: int, shape: Shape, device: torch.device) -> torc
 
 
 def _normal(generator: torch.Generator, *size: int) -> Tensor:
-    return torch.randn(size, generator=generator, device=generator.device)
+    return torch.randn(size, generator=generator, dtype=torch.float32, device=generator.device)
 
 
 def _as_heads(tensor: Tensor, heads: int, strided: bool) -> Tensor:

@@ -1,9 +1,9 @@
 """The regression gate: did a kernel that was right go wrong, or become slower?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench import errors
-from workbench.reporting.results import CaseResult, Row, case_results, statuses
+from workbench.reporting.results import CaseResult, Row, case_results, disagreeing, missing_studies, statuses
 from workbench.reporting.text import bullets, count, document, table
 from workbench.runs.records import Run
 from workbench.runs.resuming import differences, versions
@@ -12,6 +12,7 @@ from workbench.timing.statistics import Interval, quotients, unpaired_ratio
 from workbench.validation.verdict import FAULTS
 
 _REGRESSIONS = ("now fails", "missing", "slower")
+_HELD = ("same", "faster", "passes", "other card")  # it passed before, and still does
 _NO_DATA = "no data"
 
 
@@ -36,7 +37,7 @@ class Diff:
         findings = {change.finding for change in self.changes}
         if findings & set(_REGRESSIONS):
             return errors.KERNEL_FAILED
-        return errors.ENVIRONMENT_FAILED if _NO_DATA in findings or not findings else errors.OK
+        return errors.ENVIRONMENT_FAILED if _NO_DATA in findings or not findings & set(_HELD) else errors.OK
 
 
 def _shown(row: Row | None) -> str:
@@ -80,8 +81,15 @@ def _status_changes(old: Run, new: Run) -> list[Change]:
     for case, record in old.records.items():
         verdicts = new.records[case].verdicts if case in new.records else {}
         for kernel, verdict in record.verdicts.items() if case.screens else ():
-            if verdict.status == "pass" and kernel in verdicts and verdicts[kernel].status == "unsupported":
-                changes.append(Change(str(case), kernel, "pass", "unsupported", "missing"))
+            later = verdicts.get(kernel, verdict)
+            if (
+                verdict.status == "pass"
+                and later.status in ("pass", "unsupported")
+                and later.fixtures < verdict.fixtures
+            ):
+                counts = (count(each.fixtures, "fixture") for each in (verdict, later))
+                changes.append(Change(str(case), kernel, next(counts), next(counts), "missing"))
+    changes += [Change("inside the model", kernel, "", "", "now fails") for kernel in disagreeing(new)]
     return changes
 
 
@@ -107,8 +115,12 @@ def diff(old: Run, new: Run, threshold: float) -> Diff:
                 finding, ratio = _speed(result, after[key], kernel, threshold, alpha)
             changes.append(Change(key, kernel, _shown(row), _shown(now), finding, ratio))
     for name, run in (("old", old), ("new", new)):
-        if left := sum(case not in run.records for case in run.header.plan.cases):
+        if left := sum(case not in run.records for case in run.header.plan.cases) + len(missing_studies(run)):
             changes.append(Change(f"{count(left, 'case')} left in the {name} run", "", "", "", _NO_DATA))
+
+    # A peer is someone else's code, which the gate shows and does not judge.
+    peers = {entry.name for run in (old, new) for entry in run.header.plan.kernels if entry.origin == "peer"}
+    changes = [replace(c, finding=f"{c.finding} (a peer)") if c.kernel in peers else c for c in changes]
 
     notes = [f"Versions differ: {change}." for change in differences(versions(old.header), versions(new.header))]
     if any(change.finding == "other card" for change in changes):
@@ -125,7 +137,7 @@ def render(result: Diff) -> str:
     headline = {
         errors.OK: f"No regression in {count(len(result.changes), 'comparison')}",
         errors.KERNEL_FAILED: count(found(*_REGRESSIONS), "regression"),
-        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished, its environment failed, or it lacks times",
+        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished or failed, or lacks times that the other has",
     }[result.exit_status]
     rows = []
     for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != _NO_DATA)):

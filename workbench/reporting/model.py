@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from workbench.reporting.results import disagreeing
+from workbench.reporting.results import disagreeing, missing_studies
 from workbench.reporting.text import code_block, escape, spread, table
-from workbench.runs.records import STOCK, Run, Study
+from workbench.runs.records import STOCK, UNTIMED, Run, Study
 from workbench.timing.statistics import interval, outcome, ranks, ratio
 
 _TIMED = {
@@ -43,14 +43,12 @@ def model_answer(run: Run) -> Iterator[str]:
     random = " with RANDOM weights, so its activations say nothing of the trained model's"
     yield f"{facts['model']}{random if facts['weights'] == 'random' else ''}: {facts['norms']}."
     yield from (_speed_answer(studies[name]) for name in _TIMED if name in studies)
+    if missing := missing_studies(run):
+        yield f"Unfinished: the {' and the '.join(missing)} did not run. --resume goes on, unless a kernel failed."
+    if UNTIMED in facts:
+        yield f"No rollout or training step was timed: {facts[UNTIMED]}."
     if "agreement" not in studies:
-        yield "The patched model was not run: a kernel failed, or the run is unfinished."
         return
-    missing = [name for name in _TIMED if name not in studies]
-    if len(missing) == len(_TIMED):
-        yield "No rollout or training step was timed. They need a GPU and a decoder-only model."
-    elif missing:
-        yield f"Unfinished: the {' and the '.join(missing)} did not run. --resume goes on from here."
     series = studies["agreement"].series
     if ours := [own for own in series.values() if "launches" in own]:
         yield (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from workbench import errors
-from workbench.runs.records import Record, Run
+from workbench.runs.records import TIMED_STUDIES, UNTIMED, Record, Run
 from workbench.timing.samples import FLOOR, TWIN
 from workbench.timing.statistics import Interval, Times, interval, outcome, ranks, ratio
 from workbench.validation.verdict import FAULTS, STATUSES, Verdict
@@ -92,6 +92,12 @@ def passed_nothing(run: Run) -> list[str]:
     overall = statuses(run)
     files = [entry.name for entry in run.header.plan.kernels if entry.origin == "file"]
     return [name for name in files if {s for (kernel, _), s in overall.items() if kernel == name} == {"unsupported"}]
+
+
+def missing_studies(run: Run) -> list[str]:
+    """What a `model` run has still to do. Its header says if, and why, the model is not timed."""
+    timed = () if UNTIMED in run.header.model else TIMED_STUDIES
+    return [name for name in ("agreement", *timed) if run.header.model and name not in run.studies]
 
 
 def disagreeing(run: Run) -> list[str]:

@@ -1,6 +1,7 @@
 """One case from start to finish. A plain run and a cluster both call these functions."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,20 @@ def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
         return Verdict("environment", str(error))
 
 
+def _blame(
+    worker: Worker, job: Job, case: Case, timed: Sequence[Entry], eager: bool, fault: Fault
+) -> dict[str, Verdict]:
+    """Many replays are queued at once, so a CUDA error can surface in anyone's turn. Then each is timed alone."""
+    if "CUDA error" in fault.verdict.message and "out of memory" not in fault.verdict.message:
+        guilty = {}
+        for entry in timed:
+            with suppress(NeedsEager):
+                if isinstance(alone := attempt(worker, "time", job, case, [entry], eager), Verdict):
+                    guilty[entry.name] = replace(alone, status="crashed") if "CUDA error" in alone.message else alone
+        return guilty or {entry.name: replace(fault.verdict, status="environment") for entry in timed}
+    return dict.fromkeys([fault.kernel] if fault.kernel else [entry.name for entry in timed], fault.verdict)
+
+
 def _time(
     worker: Worker, job: Job, case: Case, entries: Sequence[Entry], verdicts: dict[str, Verdict]
 ) -> Samples | None:
@@ -46,8 +61,8 @@ def _time(
         except NeedsEager as error:
             uncapturable = error.args
         except Fault as fault:
-            for name in [fault.kernel] if fault.kernel else [entry.name for entry in passed]:
-                verdicts[name] = replace(fault.verdict, sources=verdicts[name].sources, inputs=verdicts[name].inputs)
+            for name, verdict in _blame(worker, job, case, passed, bool(uncapturable), fault).items():
+                verdicts[name] = replace(verdict, sources=verdicts[name].sources, inputs=verdicts[name].inputs)
     return None
 
 

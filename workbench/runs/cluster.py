@@ -6,13 +6,14 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Nanny, Scheduler, SpecCluster, WorkerPlugin, get_worker
+from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, WorkerPlugin, get_worker
+from distributed.client import ClosedClientError
 from filelock import FileLock
 
 from workbench.errors import EnvironmentFailure
@@ -94,6 +95,12 @@ def _local_cluster() -> SpecCluster:
     return SpecCluster(workers, scheduler, silence_logs=logging.ERROR)
 
 
+def _lost(error: BaseException) -> EnvironmentFailure:
+    return EnvironmentFailure(
+        f"the cluster lost its scheduler or too many workers ({type(error).__name__}); --resume goes on"
+    )
+
+
 class ClusterPool:
     def __init__(self, address: str) -> None:
         self._name, self._resources = f"workbench-{uuid.uuid4().hex}", ExitStack()
@@ -112,7 +119,11 @@ class ClusterPool:
             self._client.register_plugin(plugin, name)
         except ImportError as error:
             raise EnvironmentFailure(f"the workbench must be installed on every Dask worker: {error}") from None
-        self._resources.callback(self._client.unregister_worker_plugin, name)
+        self._resources.callback(self._unregister, name)
+
+    def _unregister(self, name: str) -> None:
+        if self._client.status == "running":
+            self._client.unregister_worker_plugin(name)
 
     def machines(self) -> tuple[Machine, ...]:
         options = {"allow_other_workers": True, "pure": False}
@@ -123,6 +134,8 @@ class ClusterPool:
         return tuple({repr(machine): machine for machine in self._client.gather(probes)}.values())
 
     def capacity(self, timed: bool) -> int:
+        if self._client.status != "running":
+            raise _lost(ConnectionError())
         return max(1, len(self._client.nthreads()))
 
     def deliver(self, job: Job) -> None:
@@ -134,8 +147,21 @@ class ClusterPool:
         self._register(_Files(list(dict.fromkeys(files))), f"{self._name}-files")
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = self._executor.submit(_task, self._name, function, arguments)
-        return future
+        result: Future[Any] = Future()
+
+        def finish(task: Future[Any]) -> None:
+            try:
+                result.set_result(task.result())
+            except (KilledWorker, CancelledError) as error:
+                result.set_exception(_lost(error))
+            except Exception as error:
+                result.set_exception(error)
+
+        try:
+            self._executor.submit(_task, self._name, function, arguments).add_done_callback(finish)
+        except ClosedClientError as error:
+            raise _lost(error) from None
+        return result
 
     def close(self) -> None:
         self._resources.close()

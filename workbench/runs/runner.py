@@ -42,15 +42,18 @@ def barred_from(case: Case, records: Sequence[Record]) -> dict[str, Verdict]:
     """
     stops = {*FAULTS, "environment"} - ({"wrong"} if case.kind == "fixtures" else set())
     barred: dict[str, Verdict] = {}
-    screened: dict[str, Verdict] = {}
+    screened: dict[str, dict[int, Verdict]] = {}
     for record in records:
         for name, verdict in record.verdicts.items() if record.case.dtype == case.dtype else ():
             if verdict.status in stops and (verdict.status != "environment" or record.case.screens):
                 barred.setdefault(name, Verdict(verdict.status, f"not run, after {record.case}"))
-            elif record.case.kind == "fixtures" and (verdict.status == "pass" or name not in screened):
-                screened[name] = verdict
-    if case.kind != "fixtures":  # nothing is timed on the strength of one random input
-        barred = {name: v for name, v in screened.items() if v.status == "unsupported"} | barred
+            elif record.case.kind == "fixtures":
+                screened.setdefault(name, {})[record.case.shape.width] = verdict
+    for name, by_width in screened.items() if case.kind != "fixtures" else ():
+        # Nothing is timed on the strength of one random input: it must have passed this width's fixtures, or any.
+        relevant = [by_width[case.shape.width]] if case.shape.width in by_width else list(by_width.values())
+        if all(verdict.status == "unsupported" for verdict in relevant):
+            barred.setdefault(name, Verdict("unsupported", relevant[0].message))
     return barred
 
 

@@ -118,6 +118,7 @@ def validate(
     exam = _Examination(kernel, op, before_call)
     comparisons, ran, declined = [], [], []
     failures: list[Failure] = []
+    declined_shapes = set()
     for trial in trials:
         try:
             for schedule in kernel.schedules:
@@ -132,11 +133,14 @@ def validate(
             if not declines(error):
                 raise
             declined.append(str(error) or type(error).__name__)
+            declined_shapes.add(trial.inputs.x.shape)
             continue
         ran.append(trial)
         last_outcome = outcome
     if not ran:
         return Verdict("unsupported", declined[0])
+    if not failures and declined_shapes & {trial.inputs.x.shape for trial in ran}:
+        return Verdict("unsupported", f"it takes a shape with some values and not with others: {declined[0]}")
 
     repeatable = batch_invariant = None
     if not failures:

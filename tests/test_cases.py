@@ -1,0 +1,41 @@
+"""Who is let into a case, and who is blamed for what goes wrong in it."""
+
+from types import SimpleNamespace
+
+from tests.made_up import PASS, make_run
+from workbench.kernels.registry import OURS
+from workbench.ops.shapes import Shape
+from workbench.runs.cases import run_case
+from workbench.runs.job import Fault, Job
+from workbench.runs.plan import Case
+from workbench.runs.records import Record
+from workbench.runs.runner import barred_from
+from workbench.validation.verdict import Verdict
+
+
+def shape(width):
+    return Case("shape", "bf16", Shape(64, width), 1e-6, timed=True)
+
+
+def test_a_kernel_is_timed_only_after_passing_fixtures():
+    def fixtures(width, verdict):
+        return Record(Case("fixtures", "bf16", Shape(0, width), 1e-6), None, 0, {"mine": verdict})
+
+    records = [fixtures(128, Verdict("unsupported")), fixtures(1024, PASS)]
+    assert [bool(barred_from(shape(width), records)) for width in (128, 1024, 2048)] == [True, False, False]
+    assert barred_from(shape(2048), records[:1])["mine"].status == "unsupported"
+
+
+def test_a_cuda_error_that_surfaces_in_anothers_turn_is_put_down_to_its_cause():
+    def call(function, *arguments, timeout=0):
+        if function != "time":
+            return {"machine": SimpleNamespace(card="Card A"), "validate": PASS}.get(function)
+        names = [entry.name for entry in arguments[2]]
+        if "triton_fused" in names:
+            raise Fault(names[0], Verdict("crashed", "CUDA error: an illegal memory access was encountered"), True)
+        return next(iter(make_run(dict.fromkeys(names, 10)).records.values())).samples
+
+    job = Job("forward", 0, None, 1, {}, {})
+    record = run_case(SimpleNamespace(call=call), job, shape(128), list(OURS.values()), {})
+    assert [verdict.status for verdict in record.verdicts.values()] == ["pass", "pass", "crashed", "pass"]
+    assert "cuda_fused" in record.samples.block_us
