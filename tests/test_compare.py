@@ -81,6 +81,41 @@ def test_a_file_that_does_not_build_is_shown_with_its_line(cli):
     assert 'syntax.py", line 3' in result.out and "defines none of" in result.out
 
 
+def test_a_signature_that_breaks_the_contract_is_named(cli):
+    source = (EXAMPLES / "simple.cu").read_text()
+    changes = [
+        ("float eps", "double eps"),
+        ("int64_t rows, ", ""),
+        ("#include <cstdint>", "#include <torch/extension.h>"),
+    ]
+    result = cli(
+        "validate", *(write(f"k{index}.cu", source.replace(*change)) for index, change in enumerate(changes)), *SMALL
+    )
+    assert set(result.statuses.values()) == {"build_failed"}
+    assert result.out.count("but must take (const T* x") == 2 and "includes torch/extension.h" in result.out
+
+
+def test_an_error_in_python_names_the_users_line(cli):
+    write("fails.py", HONEST.replace("    return", "    assert x.dim() == 3\n    return"))
+    write("asks.py", HONEST.replace("    return", "    assert x.is_cuda\n    return"))
+    result = cli("validate", "fails.py", "asks.py", *SMALL)
+    assert result.statuses == {"fails": "crashed", "asks": "pass" if ON_GPU else "unsupported"}
+    assert "fails.py:5: assert x.dim() == 3" in result.out
+
+
+def test_libdevice_runs_or_is_unsupported(cli):
+    source = (EXAMPLES / "simple_triton.py").read_text()
+    uses = {
+        "module": ("from triton.language.extra import libdevice", "libdevice.rsqrt"),
+        "function": ("from triton.language.extra.libdevice import rsqrt", "rsqrt"),
+        "path": ("", "tl.extra.cuda.libdevice.rsqrt"),
+        "rare": ("from triton.language.extra import libdevice", "1 / libdevice.sqrt_rd"),
+    }
+    files = [write(f"{name}.py", f"{line}\n{source.replace('tl.rsqrt', call)}") for name, (line, call) in uses.items()]
+    result = cli("validate", *files, "--shape", "6x40", "--dtype", "fp32")
+    assert list(result.statuses.values()) == [*["pass"] * 3, "pass" if ON_GPU else "unsupported"], result.out
+
+
 def test_files_as_windows_saves_them(cli):
     for name, text in (("a.cu", (EXAMPLES / "simple.cu").read_text()), ("b.py", HONEST)):
         Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")

@@ -67,6 +67,6 @@ def test_the_table_puts_regressions_first_and_the_threshold_can_be_moved(cli, tm
     store(make_run({"torch": 30, "mine": 22}, torch="2.14"), tmp_path / "new")
     result = cli("diff", "old", "new")
     lines = result.out.splitlines()
-    assert (result.status, lines[0]) == (1, "**2 regressions** (threshold 3%).")
+    assert (result.status, lines[0]) == (1, "**2 regressions: 2 slower** (threshold 3%).")
     assert "torch (2.11 then, 2.14 now)" in lines[2] and lines[6].startswith("| slower") and "+10.0%" in lines[6]
     assert cli("diff", "old", "new", "--threshold", "12%").status == 0

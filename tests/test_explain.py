@@ -37,6 +37,12 @@ def test_several_launches_for_a_named_architecture(cli):
     assert "sweep:block256 has 4 blocks for 108 multiprocessors" in result.out
 
 
+def test_a_triton_compile_error_gives_its_reason(cli):
+    write("k.py", (EXAMPLES / "simple_triton.py").read_text().replace("BLOCK: tl.constexpr", "BLOCK"))
+    result = cli("explain", "k.py", "--out", "run")
+    assert result.status == 1 and "constexpr" in result.err and "k.py:" in result.err
+
+
 def test_backward(cli):
     result = cli("explain", "triton_fused", "--op", "backward", "--shape", "4096x2048", "--out", "run")
     assert row(result.out, "device kernel") == ["backward_kernel", "weight_kernel"]

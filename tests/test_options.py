@@ -54,6 +54,7 @@ def test_spellings_of_other_values():
         ("compare --baseline nobody", "unknown baseline"),
         ("compare --suite full --shape 8x8", "not allowed with"),
         ("compare missing.cu", "missing.cu: no such file"),
+        ("validate cuda_fused", "go after --only"),
         ("compare .", "is a folder"),
         ("diff a b --threshold 0.03", "could mean 0.03% or 3%"),
         ("diff a b", "a is not a run folder"),

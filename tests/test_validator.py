@@ -75,6 +75,11 @@ def test_a_failure_says_where_and_by_how_much():
     assert failure.detail.endswith("20 of 3845 elements are wrong, in rows 1 to 2, columns 10 to 19")
 
 
+def test_a_result_that_could_not_be_compared_has_no_error():
+    verdict = judge_function(lambda x, weight, eps: None)
+    assert (verdict.status, verdict.max_error) == ("wrong", None)
+
+
 def test_repeatability_and_batch_invariance_are_properties_and_not_failures():
     unsteady = judge_function(lambda x, w, eps: right(x, w, eps) * (1 + 1e-6 * torch.rand_like(x)), tall=True)
     by_batch = judge_function(lambda x, w, eps: right(x, w, eps) * (1 + 1e-6 * (len(x) > 5)), tall=True)

@@ -26,3 +26,19 @@ def is_environmental(error: BaseException) -> bool:
         or (isinstance(error, OSError) and error.errno in exhausted)
         or any(phrase in str(error) for phrase in words)
     )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, the one that it was raised from, and so on."""
+    return [error, *(causes(error.__cause__) if error.__cause__ else ())]
+
+
+def declines(error: BaseException) -> bool:
+    """Whether this is a kernel's way of saying that a case is not for it, or the interpreter's."""
+    reason = causes(error)[-1] if type(error).__name__ == "InterpreterError" else error
+    return isinstance(reason, NotImplementedError) or type(reason).__name__ == "OutOfResources"
+
+
+def wants_gpu(error: BaseException) -> bool:
+    words = ("No CUDA GPUs", "no NVIDIA driver", "not compiled with CUDA", "active drivers", "driver version is insuff")
+    return any(phrase in str(error) for phrase in words)

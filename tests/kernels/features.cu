@@ -47,5 +47,13 @@ __global__ void __launch_bounds__(kThreads)
     mine::kernel<T, 2 * 32><<<dim3(rows), 64, width * sizeof(T), stream>>>(x, w, y, (int)width, eps); \
   }
 
+// Left over from trying the kernel by itself.
+int main() {
+  float *device, host = 1.0f;
+  cudaMalloc(&device, sizeof host);
+  cudaMemset(device, 0, sizeof host);
+  return cudaMemcpy(&host, device, sizeof host, cudaMemcpyDeviceToHost);
+}
+
 EXPORT(rms_norm_fp32, float)
 EXPORT(rms_norm_bf16, __nv_bfloat16)

@@ -14,9 +14,9 @@ _EXTRAS = {
         "pip install .",
         "torch triton numpy scipy matplotlib tabulate rich ninja filelock psutil xxhash",
     ),
-    "--peers": ('pip install ".[peers]"', "liger-kernel nvidia-cudnn-frontend"),
-    "model and --inputs": ('pip install ".[models]"', "transformers safetensors accelerate"),
-    "--scheduler": ('pip install ".[cluster]"', "dask distributed"),
+    "--peers": ('pip install -e ".[peers]"', "liger-kernel nvidia-cudnn-frontend"),
+    "model and --inputs": ('pip install -e ".[models]"', "transformers safetensors accelerate"),
+    "--scheduler": ('pip install -e ".[cluster]"', "dask distributed"),
 }
 _TOOLS = {"--sanitize": "compute-sanitizer", "explain --profile": "ncu"}
 

@@ -47,6 +47,7 @@ def _record_ours(entry: Entry, question: Question) -> Path:
 def _record_file(entry: Entry, question: Question) -> Path:
     if question.op != "forward":
         raise NotImplementedError("a .cu file enters the forward op alone")
+    cuda_file.check_contract(Path(entry.path))
     recipe = cuda_file.gpu_recipe(Path(entry.path).resolve(), (question.target.architecture,))
     binary = load_library(_recording(recipe, _RUNTIME))
     library, dtype = ctypes.CDLL(str(binary)), DTYPES[question.dtype]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from workbench.errors import BuildFailure, EnvironmentFailure
 from workbench.kernels.build import Recipe, installed_architectures, load_library
-from workbench.kernels.emulation import emulated_recipe, stage
+from workbench.kernels.emulation import emulated_recipe, stage, without_comments
 from workbench.kernels.kernel import Kernel, Misbehaviour
 from workbench.kernels.sources import read_source, with_dependencies
 
@@ -27,6 +27,22 @@ def gpu_recipe(path: Path, architectures: tuple[str, ...]) -> Recipe:
     files = with_dependencies(path)
     flags = ["-O3", "-lineinfo", "-Ibeside", *(f"-U__CUDA_NO_{name}__" for name in _HALF_OPERATORS)]
     return Recipe("file", files, lambda folder: stage(files, [path], folder, False), architectures, cuda_cflags=flags)
+
+
+def check_contract(path: Path) -> None:
+    """C linkage has no types, so a wrong signature would be called all the same. One made by a macro is not seen."""
+    source = without_comments(read_source(path))
+    if re.search(r"#\s*include\s*.torch/extension\.h", source):
+        raise BuildFailure(
+            f"{path.name} includes torch/extension.h; remove that, or load the extension from a .py file"
+        )
+    for name, listed in re.findall(rf"\b({'|'.join(ENTRY_POINTS.values())})\s*\(([^()]*)\)\s*\{{", source):
+        kinds = " ".join(
+            "*" if "*" in p else "".join(re.findall(r"\b(float|double)\b", p)) or "n" for p in listed.split(",")
+        )
+        if kinds not in ("* * * n n float n", "* * * n n float *"):
+            wanted = "const T* x, const T* weight, T* y, int64_t rows, int64_t width, float eps, cudaStream_t stream"
+            raise BuildFailure(f"{name} in {path.name} takes ({' '.join(listed.split())}), but must take ({wanted})")
 
 
 def _build_emulated(path: Path) -> Path:
@@ -75,6 +91,7 @@ def entry_points(library: ctypes.CDLL) -> dict[torch.dtype, Any]:
 
 
 def load(path: Path, on_gpu: bool) -> Kernel:
+    check_contract(path)
     built = load_library(gpu_recipe(path, installed_architectures())) if on_gpu else _build_emulated(path)
     library = ctypes.CDLL(str(built))
     entries = entry_points(library)

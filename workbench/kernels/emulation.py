@@ -26,9 +26,14 @@ def _closing_parenthesis(text: str, start: int) -> int:
     return len(text)
 
 
+def without_comments(source: str) -> str:
+    return _COMMENT_OR_STRING.sub(lambda m: m[1] or " " + "\n" * m[0].count("\n"), source)
+
+
 def rewrite(source: str) -> str:
     """Replaces `kernel<<<...>>>(...)` and `extern __shared__`, and keeps every line at its number."""
-    text = _COMMENT_OR_STRING.sub(lambda m: m[1] or " " + "\n" * m[0].count("\n"), source)
+    # A main() left over from testing is dropped, and with it calls that the emulator may lack.
+    text = re.sub(r"\bint +main *\(", "static int unused_main(", without_comments(source))
     text = _DYNAMIC_SHARED.sub(
         lambda m: "{0}* const {1} = reinterpret_cast<{0}*>(emulator::dynamic_shared);{2}".format(
             " ".join(_ALIGNMENT.sub("", m[1] + m[2]).split()), m[3], "\n" * m[0].count("\n")

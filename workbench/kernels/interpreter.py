@@ -64,14 +64,45 @@ def _twin(function: Callable[..., Any]) -> Any:
     return interpreter.InterpretedFunction(function)
 
 
+class _Libdevice:
+    """The interpreter has no libdevice. The functions that a norm may want are Triton's own as well."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def stand_in(*operands: Any) -> Any:
+            own = {"fast_dividef": "fdiv", "rsqrt_rn": "rsqrt"}.get(name, name)
+            if not hasattr(tl.math, own):
+                raise NotImplementedError(f"it needs a GPU, as libdevice.{name} is not emulated")
+            return getattr(tl.math, own)(*operands)
+
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return stand_in
+
+
+def _libdevice_stand_ins(names: dict[str, Any]) -> dict[str, Any]:
+    """For those of a module's globals that are libdevice, or a function from it."""
+    found: dict[str, Any] = {}
+    for name, value in names.items():
+        if inspect.ismodule(value) and value.__name__.endswith(".libdevice"):
+            found[name] = _Libdevice()
+        elif inspect.isfunction(value) and value.__module__.endswith(".libdevice"):
+            found[name] = getattr(_Libdevice(), value.__name__)
+    return found
+
+
 def _launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     # The interpreter swaps Triton's builtins for its own, in `tl` and in `tl.core`, but only in the one
     # that the running function imports. Triton's own functions, such as tl.sum, import the other.
     scope = interpreter._patch_lang(tl.standard.sum.fn)
+    names = kernel.fn.__globals__
+    stand_ins = _libdevice_stand_ins(names)
+    originals = {name: names[name] for name in stand_ins}
+    names.update(stand_ins)
     try:
         with np.errstate(all="ignore"):
             return _twin(kernel.fn).run(*args, **kwargs)
     finally:
+        names.update(originals)
         scope.restore()
 
 
@@ -88,6 +119,8 @@ _PATCHES: list[tuple[Any, str, Any]] = [
     (JITFunction, "__call__", _call),
     (Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # nothing emulated has a time: take the first config
     (interpreter, "_patch_lang_tensor", _patch_tensor_for_numpy_2),
+    (tl.extra, "libdevice", _Libdevice()),
+    (tl.extra.cuda, "libdevice", _Libdevice()),
     (Builder, "cast_impl", _cast_to_nearest),
     (Builder, "get_bf16", lambda _, value: _round_to_bf16(np.array([value]))),
     *((Builder, name, _in_fp32(getattr(Builder, name))) for name in ("unary_op", "binary_op", "create_fma")),

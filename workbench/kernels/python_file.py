@@ -13,17 +13,11 @@ from typing import Any
 
 from torch import Tensor
 
-from workbench.errors import BuildFailure, is_environmental
+from workbench.errors import BuildFailure, is_environmental, wants_gpu
 from workbench.kernels.interpreter import interpreted
 from workbench.kernels.kernel import Function, Kernel
 from workbench.kernels.sources import checksum, with_dependencies
 from workbench.kernels.surroundings import Surroundings
-
-_NO_GPU = ("No CUDA GPUs", "no NVIDIA driver", "not compiled with CUDA", "active drivers", "driver version is insuff")
-
-
-def wants_gpu(error: BaseException) -> bool:
-    return any(words in str(error) for words in _NO_GPU)
 
 
 @functools.cache

@@ -56,6 +56,10 @@ def source_checksum(entry: Entry) -> str:
 def file_entries(paths: Sequence[Path]) -> list[Entry]:
     """An entry for each file, named by its stem, or by as much more of its path as tells it apart."""
     for path in paths:
+        if not path.suffix and not path.exists():
+            raise UsageError(
+                f"{path}: no such file; built-in kernels go after --only, and lists take commas: bf16,fp16"
+            )
         if not path.is_file():
             raise UsageError(f"{path} is a folder; name the files in it" if path.is_dir() else f"{path}: no such file")
         if path.suffix.lower() not in (".py", ".cu"):

@@ -40,7 +40,7 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
     try:
         from safetensors import SafetensorError, safe_open
     except ImportError:
-        raise EnvironmentFailure('reading inputs needs safetensors: pip install ".[models]"') from None
+        raise EnvironmentFailure('reading inputs needs safetensors: pip install -e ".[models]"') from None
     try:
         with safe_open(path, framework) as file:
             yield file

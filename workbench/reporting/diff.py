@@ -1,9 +1,18 @@
 """The regression gate: did a kernel that was right go wrong, or become slower?"""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from workbench import errors
-from workbench.reporting.results import CaseResult, Row, case_results, disagreeing, missing_studies, statuses
+from workbench.reporting.results import (
+    CaseResult,
+    Row,
+    case_results,
+    disagreeing,
+    missing_studies,
+    statuses,
+    verdicts_of,
+)
 from workbench.reporting.text import bullets, count, document, table
 from workbench.runs.records import Run
 from workbench.runs.resuming import differences, versions
@@ -74,7 +83,8 @@ def _status_changes(old: Run, new: Run) -> list[Change]:
     before, after, changes = statuses(old), statuses(new), []
     for (kernel, dtype), status in before.items():
         now = after.get((kernel, dtype), "absent")
-        if status == "pass" and now in FAULTS:
+        has_own_row = any(not r.case.screens and v.status == "pass" for r, v in verdicts_of(old, kernel, dtype))
+        if status == "pass" and now in FAULTS and not has_own_row:
             changes.append(Change(f"{dtype}, all cases", kernel, status, now, "now fails"))
         elif "environment" in (status, now):
             changes.append(Change(f"{dtype}, all cases", kernel, status, now, _NO_DATA))
@@ -131,13 +141,18 @@ def diff(old: Run, new: Run, threshold: float) -> Diff:
 
 
 def render(result: Diff) -> str:
-    def found(*findings: str) -> int:
-        return sum(change.finding in findings for change in result.changes)
-
+    found = Counter(change.finding for change in result.changes)
+    regressions = {finding: found[finding] for finding in _REGRESSIONS if found[finding]}
+    kinds = ", ".join(f"{number} {finding}" for finding, number in regressions.items())
+    lack = (
+        "a run is unfinished or failed, or lacks times that the other has"
+        if found[_NO_DATA]
+        else "no kernel passed in both runs"
+    )
     headline = {
         errors.OK: f"No regression in {count(len(result.changes), 'comparison')}",
-        errors.KERNEL_FAILED: count(found(*_REGRESSIONS), "regression"),
-        errors.ENVIRONMENT_FAILED: "Not enough data: a run is unfinished or failed, or lacks times that the other has",
+        errors.KERNEL_FAILED: f"{count(sum(regressions.values()), 'regression')}: {kinds}",
+        errors.ENVIRONMENT_FAILED: f"Not enough data: {lack}",
     }[result.exit_status]
     rows = []
     for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != _NO_DATA)):

@@ -46,6 +46,7 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
     if not launches:
         yield "launches no Triton kernel, so there is no code to show."
         return
+    is_ragged = question.shape.width * ITEM_BYTES[question.dtype] % _WIDEST != 0
     widest = {kind: max(max(getattr(each.code, kind), default=0) for each in launches) for kind in ("loads", "stores")}
     for width in sorted({width for width in widest.values() if 0 < width < _WIDEST}):
         kinds = " and ".join(kind for kind in widest if widest[kind] == width)
@@ -57,6 +58,8 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
         yield f"makes {len(launches)} launches. Each costs a microsecond or more, and must load what it needs anew."
     elif question.op != "backward" and launches[0].code.loads_in_loop:
         yield "loads in a loop, so a thread waits for memory many times a row, and most likely reads x twice."
+        if is_ragged and widest["loads"] == _WIDEST and min(launches[0].code.loads) < _WIDEST:
+            yield f"has narrow loads too, and may take them here, as a row is no multiple of {_WIDEST} bytes."
     if stack := max(each.code.stack_bytes for each in launches):
         yield f"keeps {stack} bytes a thread in local memory: spilled registers, or an array indexed at run time."
     blocks, shape = max(math.prod(each.grid) for each in launches), question.shape

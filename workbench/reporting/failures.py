@@ -35,8 +35,10 @@ def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
         for failure in verdict.failures:
             by_check.setdefault(failure.check, []).append((record.case, failure))
     for check, found in by_check.items():
-        # A middling width shows a pattern of rows and columns better than width 1 does.
-        case, example = min(found, key=lambda pair: abs(pair[0].shape.width - 769))
+        # Normal values point at no special cause, and a middling width shows a pattern of rows and columns.
+        case, example = min(
+            found, key=lambda pair: (not pair[1].fixture.startswith("normal"), abs(pair[0].shape.width - 769))
+        )
         names = [f"{case.dtype} {failure.fixture}" for case, failure in found]
         timed = case.timed and check in ("replay", "stream")
         more = f", and {len(names) - listed} more" if len(names) > listed else ""

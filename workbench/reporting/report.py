@@ -66,7 +66,10 @@ def write_report(run: Run, folder: Path) -> Path:
         blocks.append("A rank is 1 plus the number of kernels that won by more than 1%, with 95% confidence.")
         blocks += map(tables.ranking, results_on_card)
 
-    blocks += ["## Correctness", "Every element against FP64 on the CPU. An error passes up to 1 of its tolerance."]
+    blocks += [
+        "## Correctness",
+        "Every element against FP64 on the CPU. Errors are absolute, and pass up to 1 of their tolerance.",
+    ]
     blocks.append(tables.correctness(run))
     if untimed := [result for result in results if not result.times]:
         blocks += ["The status and the worst error of each case that has no times:", tables.errors_by_case(untimed)]

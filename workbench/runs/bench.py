@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.errors import EnvironmentFailure
+from workbench.errors import EnvironmentFailure, declines
 from workbench.kernels import python_file
 from workbench.kernels.backends import choose
 from workbench.kernels.kernel import Kernel
@@ -124,7 +124,7 @@ def exercise(job: Job, case: Case, entry: Entry, widths: Sequence[int]) -> None:
             try:
                 op.bind(kernel.function(op.entry_point), inputs)()
             except Exception as error:
-                if not validator.declines(error):
+                if not declines(error):
                     raise
             torch.cuda.synchronize()
 

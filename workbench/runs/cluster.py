@@ -88,7 +88,15 @@ def _local_cluster() -> SpecCluster:
     devices = (visible.split(",") if visible else [str(index) for index in range(count)])[:count] or ["", ""]
     shared = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     workers = {
-        index: {"cls": Nanny, "options": {**shared, "nthreads": 1, "env": {"CUDA_VISIBLE_DEVICES": device}}}
+        index: {
+            "cls": Nanny,
+            "options": {
+                **shared,
+                "nthreads": 1,
+                "silence_logs": logging.ERROR,
+                "env": {"CUDA_VISIBLE_DEVICES": device},
+            },
+        }
         for index, device in enumerate(devices)
     }
     scheduler = {"cls": Scheduler, "options": {**shared, "port": 0, "dashboard": False}}

@@ -8,30 +8,12 @@ from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing.connection import Connection
 
-from workbench.errors import BuildFailure, EnvironmentFailure, UsageError, is_environmental
+from workbench.errors import EnvironmentFailure, UsageError
+from workbench.runs.diagnosis import diagnose, summarize
 from workbench.runs.job import Busy, Fault, NeedsEager
 from workbench.validation.verdict import Verdict
 
 announce: Callable[[Busy], None] = lambda _: None  # noqa: E731
-
-
-def summarize(error: BaseException) -> str:
-    if isinstance(error, BuildFailure | EnvironmentFailure | NotImplementedError):
-        return str(error) or type(error).__name__
-    lines = "".join(traceback.format_exception_only(error)).strip().splitlines()
-    return "\n".join(lines[:1] if "CUDA error" in lines[0] else lines[:12])[:1500]
-
-
-def _status(error: BaseException) -> str:
-    from workbench.kernels.python_file import wants_gpu
-    from workbench.validation.validator import declines
-
-    if is_environmental(error):
-        return "environment"
-    if declines(error) or wants_gpu(error):
-        return "unsupported"
-    compilers = ("BuildFailure", "CompilationError", "PTXASError")
-    return "build_failed" if any(kind.__name__ in compilers for kind in type(error).__mro__) else "crashed"
 
 
 @contextmanager
@@ -43,9 +25,9 @@ def watching(kernel: str, where: str = "", building: bool = False) -> Iterator[N
     except (Fault, NeedsEager):
         raise
     except BaseException as error:
-        status = _status(error)
-        spoiled = status == "environment" or "CUDA" in str(error)  # most CUDA errors outlast the call
-        raise Fault(kernel, Verdict(status, summarize(error)), spoiled and status != "unsupported") from None
+        verdict = diagnose(error)
+        spoiled = verdict.status == "environment" or "CUDA" in str(error)  # most CUDA errors outlast the call
+        raise Fault(kernel, verdict, spoiled and verdict.status != "unsupported") from None
     finally:
         announce(Busy(None))
 

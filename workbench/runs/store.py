@@ -92,8 +92,8 @@ def _add(run: Run, item: Record | Study) -> None:
 def read_run(place: Path) -> Run:
     """`place` is a run folder, or its run.jsonl."""
     path = place / FILE_NAME if place.is_dir() else place
-    if not path.is_file():
-        raise UsageError(f"{place} is not a run folder: there is no {FILE_NAME}")
+    if not path.is_file() or path.suffix != ".jsonl":
+        raise UsageError(f"{place} is not a run folder: give the folder that holds {FILE_NAME}")
     run, _ = _read(path)
     if run is None:
         raise UsageError(f"{path} is damaged: it has no header")

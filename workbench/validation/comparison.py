@@ -62,8 +62,10 @@ def _describe(name: str, got: Tensor, expected: Expected, trial: Trial) -> Failu
         f"{name}[{index}] is {mine:.9g} but should be {exact:.9g}{miss}; "
         f"{int(bad.sum())} of {bad.numel()} elements are wrong, in {place}"
     )
-    # Fresh memory and the guards around the inputs hold NaN, so NaN alone points at memory and not arithmetic.
-    return Failure("poison" if bool((got.isnan() | ~bad).all()) else trial.check, trial.name, detail)
+    if not bool((got.isnan() | ~bad).all()):
+        return Failure(trial.check, trial.name, detail)
+    hint = "all are NaN, as from unwritten memory, a read out of bounds, a missing barrier or 0 / 0"
+    return Failure("poison", trial.name, f"{detail}; {hint}")
 
 
 def _misfit(outputs: Sequence[Any], trial: Trial) -> str | None:

@@ -8,6 +8,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from workbench.errors import declines
 from workbench.kernels.kernel import Kernel, Misbehaviour
 from workbench.ops.op import Op, as_tuple
 from workbench.ops.shapes import FIXTURE_ROWS
@@ -24,11 +25,6 @@ class _Outcome:
     comparison: Comparison
     outputs: tuple[Tensor, ...] = ()  # copies, if it passed
     operators: tuple[str, ...] = ()
-
-
-def declines(error: BaseException) -> bool:
-    """Whether this is a kernel's way of saying that a case is not for it."""
-    return isinstance(error, NotImplementedError) or type(error).__name__ == "OutOfResources"
 
 
 class _Examination:
@@ -150,13 +146,14 @@ def validate(
             failures.append(failure)
         elif last.inputs.x.dim() == 2 and len(last.inputs.x) > FIXTURE_ROWS:
             batch_invariant = exam.is_batch_invariant(last, last_outcome)
+    measured = [each for each in comparisons if each.max_error or not each.failure]
     return Verdict(
         "wrong" if failures else "pass",
         f"it declined {len(declined)} of {len(trials)} fixtures: {declined[0]}" if declined else "",
         tuple(failures),
         fixtures=len(ran),
-        max_error=max(comparison.max_error for comparison in comparisons),
-        tolerance_used=max(comparison.tolerance_used for comparison in comparisons),
+        max_error=max((each.max_error for each in measured), default=None),
+        tolerance_used=max((each.tolerance_used for each in measured), default=None),
         repeatable=repeatable,
         batch_invariant=batch_invariant,
         inputs=xxhash.xxh3_128_hexdigest("".join(trial.checksum for trial in ran).encode()),
