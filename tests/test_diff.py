@@ -1,8 +1,11 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
-from tests.helpers import SAMPLES
+from tests.helpers import ROOT, SAMPLES
 from tests.made_up import make_run, store
 from workbench.reporting.diff import diff
 from workbench.runs.store import read_run
@@ -70,3 +73,9 @@ def test_the_table_puts_regressions_first_and_the_threshold_can_be_moved(cli, tm
     assert (result.status, lines[0]) == (1, "**2 regressions: 2 slower** (threshold 3%).")
     assert "torch (2.11 then, 2.14 now)" in lines[2] and lines[6].startswith("| slower") and "+10.0%" in lines[6]
     assert cli("diff", "old", "new", "--threshold", "12%").status == 0
+
+
+def test_it_prints_to_a_terminal_that_knows_only_ascii():
+    command = [sys.executable, "-m", "workbench", "diff", *[SAMPLES / "run-format-1"] * 2]
+    output = subprocess.check_output(command, cwd=ROOT, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert output.startswith(b"**No regression")
