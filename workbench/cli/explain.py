@@ -4,7 +4,6 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from workbench import errors
@@ -49,8 +48,7 @@ def _explain(options: Namespace, entries: Sequence[Entry], worker: Worker, folde
     question = Question(options.op, options.shape, options.dtype, ask(worker, "target", options.arch))
     expanded = []
     for entry in entries:
-        keys = worker.call("variants", entry) if entry.path and not entry.is_cuda else []
-        expanded += [replace(entry, name=f"{entry.name}:{key}", key=key) for key in keys] or [entry]
+        expanded += entry.expanded(worker.call("variants", entry) if entry.is_python_file else [])
     kernels = {entry.name: worker.call("launches", entry, question) for entry in expanded}
 
     counters, ncu = {}, find_tool("ncu")

@@ -1,7 +1,6 @@
 """The launches of Triton kernels: watched on a GPU, and otherwise compiled for tensors that do not exist."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
@@ -45,10 +44,9 @@ def _describe(launch: TritonLaunch) -> Launch:
 
 def triton_launches(entry: Entry, question: Question) -> list[Launch]:
     op, target, inputs = get_op(question.op), question.target, blank_inputs(question)
-    count: Callable[[Tensor], int] = lambda _: target.multiprocessors  # noqa: E731
     with (
         recording(None if target.card else target.architecture) as launches,
-        patch("workbench.triton_kernels.rmsnorm_backward.count_multiprocessors", count),
+        patch("workbench.triton_kernels.rmsnorm_backward.count_multiprocessors", lambda _: target.multiprocessors),
     ):
         if entry.path:
             kernel = python_file.load(Path(entry.path).resolve(), entry.key, on_gpu=True)

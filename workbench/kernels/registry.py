@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.errors import UsageError
@@ -24,6 +24,14 @@ class Entry:
     @property
     def is_cuda(self) -> bool:
         return self.language == "CUDA" or self.path.lower().endswith(".cu")
+
+    @property
+    def is_python_file(self) -> bool:
+        return self.path.lower().endswith(".py")
+
+    def expanded(self, keys: Sequence[str]) -> list["Entry"]:
+        """An entry for each key of its file's KERNELS, or itself if there are none."""
+        return [replace(self, name=f"{self.name}:{key}", key=key) for key in keys] or [self]
 
 
 OURS = {

@@ -15,8 +15,7 @@ from workbench.models.capture import watching_norms
 from workbench.models.loading import log_probabilities
 from workbench.models.variants import public_variants
 from workbench.nn.patching import patch
-
-Series = dict[str, dict[str, tuple[float, ...]]]
+from workbench.runs.records import Series
 
 
 @contextmanager
@@ -48,12 +47,13 @@ def agreement(model: Any, sequences: Sequence[Tensor], kernels: Sequence[str]) -
         change = (log_probabilities(model, ids) - stock).abs().nan_to_num(torch.inf, torch.inf)
         note(variant, any_token=change.max().item(), next_token=change.gather(1, ids.roll(-1)[:, None]).max().item())
 
+    variants = public_variants(model)
     norm_calls: list[str] = []
     for ids in sequences:
         norm_calls.clear()
         with watching_norms(model, lambda name, _: norm_calls.append(name)):
             stock = log_probabilities(model, ids)
-        for name, variant in public_variants(model).items():
+        for name, variant in variants.items():
             with variant():
                 measure(name, ids, stock)
         for kernel in kernels:

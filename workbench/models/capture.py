@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.models.loading import Prompt, known_norms, log_probabilities
-from workbench.nn.patching import family_of
+from workbench.models.loading import Prompt, eps_and_rounding, known_norms, log_probabilities
 from workbench.ops.captured import Capture
 from workbench.ops.op import DTYPES
 from workbench.ops.shapes import Shape
@@ -51,13 +50,10 @@ def capture(model: Any, prompts: Sequence[Prompt]) -> dict[Capture, tuple[Tensor
     with watching_norms(model, keep):
         for prompt in prompts:
             log_probabilities(model, prompt.ids)
-    captures = {}
-    for name, x in rows.items():
-        family = family_of(norms[name])
-        assert family is not None
-        eps = getattr(norms[name], family.eps_attribute)
-        captures[Capture(name, Shape(*x.shape), _DTYPE_NAMES[x.dtype], eps, family.rounding)] = (x, norms[name].weight)
-    return captures
+    return {
+        Capture(name, Shape(*x.shape), _DTYPE_NAMES[x.dtype], *eps_and_rounding(norms[name])): (x, norms[name].weight)
+        for name, x in rows.items()
+    }
 
 
 @torch.no_grad()

@@ -26,6 +26,13 @@ def known_norms(model: nn.Module) -> dict[str, Any]:
     return {name: module for name, module in model.named_modules() if family_of(module)}
 
 
+def eps_and_rounding(norm: nn.Module) -> tuple[float, str]:
+    """Of one of `known_norms`."""
+    family = family_of(norm)
+    assert family is not None
+    return getattr(norm, family.eps_attribute), family.rounding
+
+
 def _auto_class(config: Any) -> Any:
     return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
 

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.models.agreement import Series
 from workbench.models.capture import watching_norms
 from workbench.models.loading import known_norms
 from workbench.models.rollout import Rollout, captured
 from workbench.models.training import advantages, training_step
 from workbench.models.variants import Variant
+from workbench.runs.records import Series
 from workbench.timing.statistics import block_order
 
 BLOCKS = 10

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from workbench.kernels import peers, pytorch
 from workbench.kernels.kernel import Function
-from workbench.models.loading import known_norms
-from workbench.nn.patching import family_of, patch
+from workbench.models.loading import eps_and_rounding, known_norms
+from workbench.nn.patching import patch
 from workbench.runs.records import STOCK
 
 Variant = Callable[[], AbstractContextManager[Any]]  # the model has these norms inside the block
@@ -26,9 +26,8 @@ def _forward(function: Function, norm: Any, eps: float, x: Tensor) -> Tensor:
 def _using(model: Any, for_offset: dict[float, Function]) -> Iterator[None]:
     with ExitStack() as stack:
         for norm in known_norms(model).values():
-            family = family_of(norm)
-            assert family is not None
-            function, eps = for_offset[float(family.rounding == "gemma")], getattr(norm, family.eps_attribute)
+            eps, rounding = eps_and_rounding(norm)
+            function = for_offset[float(rounding == "gemma")]
             stack.enter_context(mock.patch.object(norm, "forward", partial(_forward, function, norm, eps)))
         yield
 

@@ -66,7 +66,7 @@ def variants(job: Job, entry: Entry) -> list[str]:
 def _kernel(job: Job, entry: Entry, rounding: str) -> Kernel:
     key = (job.locate(entry), rounding, job.checksums.get(entry.name))
     if key not in _kernels:
-        with watching(entry.name, " while it was loaded", building=not entry.path.lower().endswith(".py")):
+        with watching(entry.name, " while it was loaded", building=not entry.is_python_file):
             if source_checksum(key[0]) != key[2]:
                 raise EnvironmentFailure(f"the sources of {entry.name} here are not those that the run began with")
             _kernels[key] = load_kernel(key[0], ON_GPU, rounding)

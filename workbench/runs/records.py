@@ -11,6 +11,8 @@ TIMED_STUDIES = ("eager rollout", "graph rollout", "training step")
 UNTIMED = "not timed, because"  # in Header.model, if so
 STOCK = "stock"  # in a Study: the model as it came
 
+Series = dict[str, dict[str, tuple[float, ...]]]
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -54,7 +56,7 @@ class Study:
 
     study: str
     card: str | None
-    series: dict[str, dict[str, tuple[float, ...]]]
+    series: Series
     text: dict[str, str] = field(default_factory=dict)
 
 

@@ -59,7 +59,7 @@ def barred_from(case: Case, records: Sequence[Record]) -> dict[str, Verdict]:
 
 def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Verdict]]:
     """Enters each variant in a file's KERNELS. Returns also the verdicts on files that cannot be imported."""
-    files = [entry for entry in plan.kernels if entry.path.lower().endswith(".py")]
+    files = [entry for entry in plan.kernels if entry.is_python_file]
     found = {entry: pool.submit(attempt, "variants", job, entry) for entry in files}
     entries: list[Entry] = []
     unloadable = {}
@@ -67,7 +67,7 @@ def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Ve
         keys = found[entry].result() if entry in found else []
         if isinstance(keys, Verdict):
             unloadable[entry.name], keys = keys, []
-        entries += [replace(entry, name=f"{entry.name}:{key}", key=key) for key in keys] or [entry]
+        entries += entry.expanded(keys)
     return replace(plan, kernels=tuple(entries)), unloadable
 
 
