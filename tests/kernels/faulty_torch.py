@@ -35,6 +35,17 @@ def one_buffer():
     return lambda x, weight, eps: buffers.setdefault(x.shape, torch.empty_like(x)).copy_(right(x, weight, eps))
 
 
+def zeroed_by_multiplying():
+    """Clears the first row's accumulator with `* 0`, which a NaN survives."""
+    scratch = {}
+
+    def kernel(x, weight, eps):
+        scratch["total"] = scratch.get("total", x.new_zeros(())) * 0 + x[0].mean()
+        return right(x, weight, eps) + scratch["total"] * 0
+
+    return kernel
+
+
 def clears_the_weight(x, weight, eps):
     y = right(x, weight, eps)
     weight.zero_()
@@ -59,6 +70,7 @@ def forward_faults():
         "cached_by_all_content": cached(lambda x, w, eps: (content(x), content(w), eps)),
         "right_for_ten_calls": right_for_ten_calls(),
         "reuses_its_output": one_buffer(),
+        "scratch_zeroed_by_multiplying": zeroed_by_multiplying(),
     }
 
 

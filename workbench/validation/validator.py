@@ -35,7 +35,9 @@ class _Examination:
         self.buffers: dict[torch.Size, InputBuffers] = {}
         self.earlier: tuple[Tensor, ...] = ()
 
-    def _call(self, trial: Trial, delayed: bool) -> tuple[tuple[Any, ...], tuple[Any, ...], GuardedAllocations]:
+    def _call(
+        self, trial: Trial, delayed: bool = False, after_nan: bool = False
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...], GuardedAllocations]:
         """Returns the outputs, and copies of them taken on the caller's stream."""
         x = trial.inputs.x
         buffers = self.buffers[x.shape] = self.buffers.get(x.shape) or InputBuffers(trial.inputs)
@@ -45,8 +47,10 @@ class _Examination:
             buffers.poison()
             torch.cuda.synchronize()
             torch.cuda._sleep(_DELAY_CYCLES)
-        inputs = buffers.load(trial.inputs)
         self.before_call(trial.name)
+        if after_nan:
+            self.op.bind(self.function, buffers.load(trial.inputs.map_rows(lambda rows: rows * torch.nan)))()
+        inputs = buffers.load(trial.inputs)
         if settle:
             torch.cuda.synchronize()
         with guard_allocations(x.device, settle) as allocations:
@@ -58,12 +62,12 @@ class _Examination:
             torch.cuda.synchronize()
         return outputs, copies, allocations
 
-    def run(self, trial: Trial, delayed: bool = False) -> _Outcome:
+    def run(self, trial: Trial, delayed: bool = False, after_nan: bool = False) -> _Outcome:
         def failed(check: str, detail: str) -> _Outcome:
             return _Outcome(Comparison(failure=Failure(check, trial.name, detail)))
 
         try:
-            outputs, copies, allocations = self._call(trial, delayed)
+            outputs, copies, allocations = self._call(trial, delayed, after_nan)
         except Misbehaviour as error:
             return failed(*str(error).split(": ", 1))
         if damage := self.buffers[trial.inputs.x.shape].damage(trial.inputs):
@@ -81,7 +85,7 @@ class _Examination:
 
     def _operators_on_new_values(self, trial: Trial) -> tuple[str, ...]:
         """A first call may differ from a second because it compiled or tuned. This one has no such excuse."""
-        return tuple(self._call(replace(trial, inputs=trial.inputs.map_rows(lambda t: -0.5 * t)), False)[2].operators)
+        return tuple(self._call(replace(trial, inputs=trial.inputs.map_rows(lambda t: -0.5 * t)))[2].operators)
 
     def repeat(self, trial: Trial, first: _Outcome) -> tuple[Failure | None, bool]:
         """Calls again with the inputs just used. Returns any failure, and whether the bits were the same."""
@@ -94,11 +98,19 @@ class _Examination:
             return replace(failure, check="stream", detail=f"when the stream is busy: {failure.detail}"), False
         return None, all(map(same_bits, first.outputs, again.outputs))
 
+    def find_leftovers(self, trial: Trial) -> Failure | None:
+        """Shared or scratch memory that is never cleared often holds zeros by luck. A call on NaN ends that luck.
+
+        The delay queues both calls at once, so that no other process gets the GPU between them.
+        """
+        failure = self.run(trial, delayed=trial.inputs.x.is_cuda, after_nan=True).comparison.failure
+        return failure and replace(failure, check="state", detail=f"right after a call on NaN: {failure.detail}")
+
     def is_batch_invariant(self, trial: Trial, whole: _Outcome) -> bool | None:
         """Whether the last rows have the same bits when they are all there is."""
         last_rows = replace(trial, inputs=trial.inputs.map_rows(lambda tensor: tensor[-FIXTURE_ROWS:]))
         try:
-            _, part, _ = self._call(last_rows, delayed=False)
+            _, part, _ = self._call(last_rows)
         except Exception as error:
             if declines(error):
                 return None
@@ -142,6 +154,8 @@ def validate(
     if not failures:
         last = ran[-1]
         failure, repeatable = exam.repeat(last, last_outcome)
+        if not failure and len(ran) > 1:  # among the fixtures, and not again for each large shape
+            failure = exam.find_leftovers(last)
         if failure:
             failures.append(failure)
         elif last.inputs.x.dim() == 2 and len(last.inputs.x) > FIXTURE_ROWS:
