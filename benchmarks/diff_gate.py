@@ -19,12 +19,13 @@ from workbench.runs.runner import Settings, execute
 from workbench.runs.store import RunFile
 
 UNCHANGED_RUNS, SLOWED_RUNS = 11, 20
-CASE = "bf16 4096x4096"
+ROWS = 5376  # with this many, one more launch adds just under 6% on an H100
+CASE = f"bf16 {ROWS}x4096"
 KERNEL = """
 import workbench
 
 def rms_norm(x, weight, eps):
-    if {slowed} and len(x) == 4096:
+    if {slowed} and len(x) == {rows}:
         workbench.rms_norm(x[:1], weight, eps)  # one more launch; the result says what share of the time that is
     return workbench.rms_norm(x, weight, eps)
 """
@@ -33,8 +34,8 @@ def rms_norm(x, weight, eps):
 def run_once(pool: LocalPool, slowed: bool, command: str = "compare") -> Run:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "mine.py"
-        source.write_text(KERNEL.format(slowed=slowed))
-        options = "--only torch --dtype bf16 --shape 32x4096 --shape 4096x4096"
+        source.write_text(KERNEL.format(slowed=slowed, rows=ROWS))
+        options = f"--only torch --dtype bf16 --shape 32x4096 --shape {ROWS}x4096"
         plan = make_plan(make_parser()[0].parse_args([command, str(source), *options.split()]))
         with RunFile(Path(folder), resume=False, overwrite=False) as file:
             return execute(plan, Settings("", 300, require_gpu=True), pool, file, lambda *_: None)
@@ -57,7 +58,7 @@ def main() -> None:
     publish(
         "diff_gate",
         "The regression gate",
-        "Each run is a process of its own, and times two kernels on bf16 32x4096 and 4096x4096. The threshold is 3%.",
+        f"Each run is a process of its own, and times two kernels on bf16 32x4096 and {CASE}. The threshold is 3%.",
         f"- Unchanged code: {sum(result.exit_status != OK for result in quiet)} alarms in all {len(quiet)} pairs of "
         f"{len(unchanged)} runs. The largest change in any case was {drift:.1%}.\n"
         f"- A slowdown planted in {CASE} ({changes[0].old}) was found in {found} of {len(slow)} runs. "

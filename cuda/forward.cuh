@@ -14,7 +14,7 @@ __device__ __forceinline__ auto read_input(const Forward& args, const Share<T, k
     const auto residual = share.load(static_cast<const T*>(args.residual) + row * args.width);
 #pragma unroll
     for (int s = 0; s < share.kSlots; ++s) {
-      x.slot[s] = make_pack<T>([&](int i) { return x.slot[s][i] + residual.slot[s][i]; });
+      x.slot[s] = add_packs(x.slot[s], residual.slot[s]);
       share.store(static_cast<T*>(args.summed) + row * args.width, s, x.slot[s]);
     }
   }

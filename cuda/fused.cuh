@@ -6,7 +6,7 @@
 
 namespace workbench {
 
-// A small and simple call, with the least delay. Returns false, having done nothing, if this call is another.
+// A simple call, with the least delay. Returns false, having done nothing, if this call is another.
 bool launch_plain(const Forward& args, const Columns& columns, const Plan& plan, const Device& device);
 
 // Rows too wide to be held in registers.

@@ -51,6 +51,11 @@ __device__ __forceinline__ Pack<T> make_pack(Value value) {
   return pack;
 }
 
+template <typename T>
+__device__ __forceinline__ Pack<T> add_packs(const Pack<T>& a, const Pack<T>& b) {
+  return make_pack<T>([&](int i) { return a[i] + b[i]; });
+}
+
 // For use between two uses of 16-bit packs, where registers are short. The compiler would keep the first
 // use's unpacked floats for the second, at twice the size. blockIdx.z is always 0, but it cannot know.
 template <typename T, int N, int kSlots>

@@ -1,8 +1,8 @@
-// Fused RMSNorm for small calls of the commonest kind: contiguous aligned rows, and no residual.
+// Fused RMSNorm for calls of the commonest kind: contiguous aligned rows, and a weight of their type.
 //
-// Such a call takes a microsecond or a few, and a kernel starts with cold caches for its own arguments and
-// instructions. So here the arguments fit in one line of the constant cache, and the block's size is a
-// constant, as in Triton, which leaves almost no branches. The additions are those of rmsnorm_fused.cu,
+// A small call takes a microsecond or a few, and a kernel starts with cold caches for its own arguments and
+// instructions. So here the arguments are few enough for one line of the constant cache, and the block's size
+// is a constant, as in Triton, which leaves almost no branches. The additions are those of rmsnorm_fused.cu,
 // in its order: a row has the same bits from either.
 #include "fused.cuh"
 
@@ -13,26 +13,39 @@ namespace {
 //
 // Decoding has so few rows that most multiprocessors would idle. Then kParts blocks each sum the whole row,
 // and each loads the weight for one part of it and writes that part.
-template <typename T, int kThreads, int kPacks, int kParts>
+template <typename T, int kThreads, int kPacks, int kParts, bool kAdds>
 __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads,
                                   kMaxThreads / (kThreads ? kThreads : kMaxThreads))
     plain_kernel(const T* x, const T* weight, T* y, int packs, float inverse_width, float eps,
-                 float weight_offset, bool round_first) {
+                 float weight_offset, bool round_first, const T* residual, T* summed) {
   __builtin_assume(weight != nullptr);
   const Group group{kThreads ? kThreads : static_cast<int>(blockDim.x), 0};
   const int start = blockIdx.x * packs * kPackSize<T>;
   const Share<T, kPacks, false> whole({packs}, 0, 0, group.threads);
   const Share<T, kPacks / kParts, false> part({packs}, kParts > 1 ? blockIdx.y : 0, 0, group.threads);
 
-  const auto values = whole.load(x + start);
+  const auto read = [&](const auto& share) {
+    auto values = share.load(x + start);
+    if constexpr (kAdds) {
+      const auto more = share.load(residual + start);
+#pragma unroll
+      for (int s = 0; s < share.kSlots; ++s) values.slot[s] = add_packs(values.slot[s], more.slot[s]);
+    }
+    return values;
+  };
+  const auto values = read(whole);
   const auto own = [&] {
     if constexpr (kParts > 1) {
-      return part.load(x + start);
+      return read(part);
     } else {
       return values;
     }
   }();
   const auto factor = part.load_weight(weight);
+  if constexpr (kAdds) {
+#pragma unroll
+    for (int s = 0; s < part.kSlots; ++s) part.store(summed + start, s, own.slot[s]);
+  }
 
   float sum[] = {sum_squares(values.slot)};
   group_sum(sum, 0, group);
@@ -43,9 +56,12 @@ __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads,
 
 template <typename T, int kThreads, int kPacks, int kParts>
 void launch(const Forward& args, const Columns& columns, const Plan& plan, const Device& device) {
-  plain_kernel<T, kThreads, kPacks, kParts><<<dim3(args.rows, kParts), plan.threads, 0, device.stream>>>(
+  const auto kernel = args.residual != nullptr ? plain_kernel<T, kThreads, kPacks, kParts, true>
+                                               : plain_kernel<T, kThreads, kPacks, kParts, false>;
+  kernel<<<dim3(args.rows, kParts), plan.threads, 0, device.stream>>>(
       static_cast<const T*>(args.x), static_cast<const T*>(args.weight), static_cast<T*>(args.y),
-      columns.packs, columns.inverse_width, args.eps, args.weight_offset, args.round_first);
+      columns.packs, columns.inverse_width, args.eps, args.weight_offset, args.round_first,
+      static_cast<const T*>(args.residual), static_cast<T*>(args.summed));
 }
 
 }  // namespace
@@ -53,10 +69,12 @@ void launch(const Forward& args, const Columns& columns, const Plan& plan, const
 bool launch_plain(const Forward& args, const Columns& columns, const Plan& plan, const Device& device) {
   const bool is_contiguous = args.layout.inner_size == 0 && args.layout.inner_stride == args.width;
   const bool has_own_weight = args.weight != nullptr && args.fp32_weight == (args.dtype == Dtype::fp32);
-  if (!is_contiguous || !has_own_weight || args.residual != nullptr || is_ragged(args, {})) return false;
+  if (!is_contiguous || !has_own_weight || is_ragged(args, {args.residual})) return false;
   // With more blocks than can run at once, their starts are hidden, and the general kernel is as fast.
   const bool is_small = args.rows * plan.threads <= device.multiprocessors * kMaxThreads;
-  if (!is_small || plan.chunks > 1 || plan.threads <= kWarpSize) return false;
+  // Not so with a residual, where this one stays 1% ahead for as long as its 32-bit offsets reach.
+  const bool adds = args.residual != nullptr && args.rows * args.width <= INT32_MAX;
+  if (!(is_small || adds) || plan.chunks > 1 || plan.threads <= kWarpSize) return false;
 
   // Each part reads the whole row, so parts pay only while the memory system has little else to do.
   const int parts =

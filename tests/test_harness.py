@@ -1,5 +1,7 @@
 """What the harness does, on a GPU. How well it measures is in benchmarks/calibration.py."""
 
+import re
+
 import pytest
 
 from tests.helpers import DEVICE, EPS, HONEST, write
@@ -27,9 +29,8 @@ def test_kernels_share_their_addresses_and_their_launches_are_named(op, side_str
     )
     assert samples.own_addresses == ()
     for function in functions.values():
-        assert any(
-            "fused_kernel" in name or "backward_kernel" in name for name in device_kernels(op.bind(function, inputs))
-        )
+        first, *_ = device_kernels(op.bind(function, inputs))
+        assert re.search(r"\b(plain|fused|backward)_kernel", first)
 
 
 def test_one_uncapturable_kernel_makes_all_of_them_eager(cli):
