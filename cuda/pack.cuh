@@ -99,6 +99,15 @@ __device__ __forceinline__ void store_pack(T* address, const Pack<T>& pack) {
   }
 }
 
+// Lets the L2 cache forget an aligned line of 128 bytes. Its contents are then undefined.
+__device__ __forceinline__ void discard_line(void* address) {
+#ifdef __NVCC__
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(address) : "memory");
+#else
+  memset(address, 0xff, 128);  // NaN, so that the emulator shows a line that was still wanted
+#endif
+}
+
 // The unsigned integer as wide as T, through which single elements move.
 template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>;

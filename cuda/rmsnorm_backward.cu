@@ -10,6 +10,7 @@
 // are read again. A row too wide for the registers of a cluster of two blocks always takes two stages.
 #include <numeric>
 
+#include "pace.cuh"
 #include "plan.cuh"
 
 namespace workbench {
@@ -88,10 +89,14 @@ __device__ __forceinline__ void write_part(const Share& share, const float (&dw)
 
 // Block (x, y) takes chunk x of every gridDim.y-th set of blockDim.y rows, and leaves row y of `dw_parts`.
 // `chunk_sums` is null when fused, and then the chunks of a row are a cluster.
-template <typename T, typename W, int kPacks, bool kRagged>
+//
+// The next row is always on its way into registers. The one after it is prefetched into the L2 cache by the
+// blocks that are behind in the race, or with no race by all blocks if the cutoff is negative. kRaces is a
+// template argument because the mere presence of its code costs a short call 3%.
+template <typename T, typename W, int kPacks, bool kRagged, bool kRaces>
 __global__ void __launch_bounds__(kThreads, 1)
     backward_kernel(const Backward args, const Columns columns, const float* chunk_sums, float* dw_parts,
-                    bool looks_further) {
+                    const Race race) {
   using Share = workbench::Share<T, kPacks, kRagged>;
   const int chunk = blockIdx.x, chunks = gridDim.x, step = gridDim.y * blockDim.y;
   const bool is_cluster = chunk_sums == nullptr && chunks > 1;
@@ -106,18 +111,22 @@ __global__ void __launch_bounds__(kThreads, 1)
     next_x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
     next_dy = share.load(static_cast<const T*>(args.dy) + row * args.width);
   };
+  const auto prefetch = [&](int64_t row) {
+    if (row >= args.rows) return;
+    own.prefetch(static_cast<const T*>(args.x) + row_offset(args.layout, row));
+    own.prefetch(static_cast<const T*>(args.dy) + row * args.width);
+  };
   fetch(row);
   float factor[Share::kSlots][Share::kSize], dw[Share::kSlots][Share::kSize] = {};
   load_factors<W>(args, own, factor);
 
+  Pace pace;
   // The condition is the same for the whole block, because the loop holds a barrier.
   for (int round = 0; row - threadIdx.y < args.rows; row += step, ++round) {
     const auto x = next_x, dy = next_dy;
     fetch(row + step);  // which keeps the memory busy while this row is computed
-    if (const int64_t later = row + 2 * step; looks_further && later < args.rows) {
-      own.prefetch(static_cast<const T*>(args.x) + row_offset(args.layout, later));
-      own.prefetch(static_cast<const T*>(args.dy) + later * args.width);
-    }
+    if (kRaces) pace.draw(race, round);
+    if (!kRaces && race.cutoff < 0) prefetch(row + 2 * step);
 
     float sums[2] = {};
     if (chunk_sums == nullptr) {
@@ -129,6 +138,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       sums[1] = chunk_sum(chunk_sums + (2 * row + 1) * chunks, chunks);
     }
     if (row >= args.rows) continue;
+    if (kRaces && Pace::is_behind(round)) prefetch(row + 2 * step);
     const float rstd = inverse_rms(sums[0], columns.inverse_width, args.eps);
     const float slope = sums[1] * columns.inverse_width * rstd;  // mean(g * x * rstd)
 
@@ -164,8 +174,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 constexpr int kLoads = 12, kMaxWarps = kThreads / kWarpSize;
 
 template <typename W>
-__global__ void __launch_bounds__(kThreads)
-    weight_kernel(const float* dw_parts, int parts, int width, W* dw) {
+__global__ void __launch_bounds__(kThreads) weight_kernel(float* dw_parts, int parts, int width, W* dw) {
   __shared__ float sums[kMaxWarps][kWarpSize];
   const int column = blockIdx.x * kWarpSize + threadIdx.x;
   float values[kLoads], sum = 0.0f;
@@ -178,6 +187,11 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kLoads; ++i) sum += values[i];
   sums[threadIdx.y][threadIdx.x] = sum;
   __syncthreads();  // every warp's sums are written before the first warp reads them
+  // Left in the L2 cache, the parts would be written to memory, at the expense of whichever kernel runs next.
+  // This block was the only reader of a line if rows are whole lines.
+  if (const int part = threadIdx.y * kWarpSize + threadIdx.x; part < parts && width % kWarpSize == 0) {
+    discard_line(dw_parts + int64_t{part} * width + blockIdx.x * kWarpSize);
+  }
   if (threadIdx.y != 0 || column >= width) return;
 #pragma unroll
   for (int warp = 1; warp < kMaxWarps; ++warp) sum += warp * kLoads < parts ? sums[warp][threadIdx.x] : 0.0f;
@@ -195,23 +209,34 @@ int count_parts(const Backward& args, const Columns& columns, const Plan& plan, 
   return std::min<int64_t>(parts, sets);
 }
 
+// A multiprocessor needs about 28 KB of loads in flight. Well under that all blocks prefetch, and well over
+// it none. In between they race, and at 32 KB the slower half prefetch. A race takes a dozen rounds to pay.
+Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, Scratch& scratch) {
+  const int excess = bytes_in_flight - 28 * 1024;
+  if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024) return {nullptr, excess};
+  return {reinterpret_cast<unsigned*>(scratch.floats(1)), blocks * excess / (8 * 1024)};
+}
+
 }  // namespace
 
 void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
-  const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads ? 4 : 2;
+  // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
+  const int max_chunks = device.has_clusters ? 2 : 1;
+  const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads * max_chunks ? 4 : 2;
   Plan plan = make_plan(columns, packs, kThreads, kThreads);
+  two_stage |= plan.chunks > max_chunks;
   // A block with a single row would stand still at each barrier. Halves of two rows take turns instead.
   const bool halves =
       device.has_clusters && !two_stage && plan.chunks * plan.groups == 1 && columns.edges == 0;
   if (halves) plan = make_plan(columns, packs, kThreads / 2, 0);
   const int resident = halves ? 2 : 1;  // blocks on one multiprocessor
   const int parts = count_parts(args, columns, plan, resident * device.multiprocessors);
-  // Under 28 KB of loads in flight leave a multiprocessor waiting. Above that, asking for more is slower.
-  const bool looks_further =
-      int64_t{resident} * plan.groups * columns.packs / plan.chunks * 2 * 16 < 28 * 1024;
-  // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
-  two_stage |= plan.chunks > (device.has_clusters ? 2 : 1);
+  const int bytes_in_flight = resident * plan.groups * (columns.packs / plan.chunks) * 2 * 16;  // x and dy
+  // A race needs the barrier of a sum over several warps, and a few registers.
+  const bool can_race = !two_stage && plan.threads > kWarpSize && packs == 2;
+  const Race race =
+      plan_race(bytes_in_flight, parts * plan.chunks, args.rows / (parts * plan.groups), can_race, scratch);
   float* const chunk_sums = two_stage ? scratch.floats(2 * args.rows * plan.chunks) : nullptr;
   float* const dw_parts = args.dw != nullptr ? scratch.floats(int64_t{parts} * args.width) : nullptr;
   const size_t staging = plan.groups > 1 ? sizeof(float) * plan.groups * args.width : 0;
@@ -227,9 +252,10 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
           sum_kernel<T, W, kPacks, ragged()>
               <<<grid, plan.block(), 0, device.stream>>>(args, columns, plan.chunks, chunk_sums);
         }
-        launch_clusters(backward_kernel<T, W, kPacks, ragged()>, dim3(plan.chunks, parts), plan.block(),
-                        two_stage ? 1 : plan.chunks, staging, device.stream, args, columns, chunk_sums,
-                        dw_parts, looks_further);
+        const auto kernel = race.tickets != nullptr ? backward_kernel<T, W, 2, ragged(), true>
+                                                    : backward_kernel<T, W, kPacks, ragged(), false>;
+        launch_clusters(kernel, dim3(plan.chunks, parts), plan.block(), two_stage ? 1 : plan.chunks, staging,
+                        device.stream, args, columns, chunk_sums, dw_parts, race);
       });
     });
     if (dw_parts != nullptr) {

@@ -25,6 +25,16 @@ def test_gradients_match_fp64(kernel, dtype, shape):
     assert_right(gradients(partial(rms_norm, kernel=kernel), x, weight, dy), x, weight, op="backward", dy=dy)
 
 
+@pytest.mark.parametrize(("dtype", "width"), [(BF16, 4096), (BF16, 4097), (torch.float32, 7168), (BF16, 8192)], ids=str)
+def test_a_walk_long_enough_for_the_blocks_to_race_changes_no_bits(dtype, width):
+    rows, norm = 3400 if ON_GPU else 101, partial(rms_norm, kernel="cuda_fused")
+    x, dy, weight = randn(rows, width, dtype=dtype), randn(rows, width, dtype=dtype), randn(width, dtype=dtype)
+    dx, dw = gradients(norm, x, weight, dy)
+    assert_right([dx, dw], x, weight, op="backward", dy=dy)
+    assert all(map(same_bits, (dx, dw), gradients(norm, x, weight, dy)))
+    assert same_bits(dx[:8], gradients(norm, x[:8], weight, dy[:8])[0])
+
+
 def test_the_reference_is_the_gradient_that_autograd_finds():
     x, dy, weight = randn(6, 50), randn(6, 50), randn(50)
     exact = [grad.float() for grad in gradients(exact_norm, x.double(), weight.double(), dy.double())]
@@ -87,6 +97,17 @@ def test_add_normalises_the_rounded_sum(kernel, dtype, width):
     normed, summed = add_rms_norm(x, residual, weight, kernel=kernel)
     assert same_bits(summed, x + residual)
     assert_right(normed, summed, weight)
+
+
+@every_dtype
+@pytest.mark.parametrize("rows", [1, 2, 40, 1500] if ON_GPU else [1, 2, 40])
+@pytest.mark.parametrize("width", [896, 4096, 5120])
+def test_add_has_the_same_bits_from_the_plain_and_the_general_cuda_kernel(dtype, rows, width):
+    sliced = randn(rows + 1, width + 8, dtype=dtype)[:, :width]
+    residual, weight = randn(rows + 1, width, dtype=dtype), randn(width, dtype=dtype)
+    general = add_rms_norm(sliced, residual, weight, kernel="cuda_fused")
+    plain = add_rms_norm(sliced[:rows].contiguous(), residual[:rows], weight, kernel="cuda_fused")
+    assert all(same_bits(a[:rows], b) for a, b in zip(general, plain, strict=True))
 
 
 @every_kernel

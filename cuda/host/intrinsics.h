@@ -62,6 +62,9 @@ template <typename T, typename V>
 T atomicAdd(T* address, V value) {
   return atomicExch(address, *address + static_cast<T>(value));
 }
+inline unsigned atomicInc(unsigned* address, unsigned limit) {
+  return atomicExch(address, *address >= limit ? 0u : *address + 1);
+}
 template <typename T, typename V>
 T atomicMax(T* address, V value) {
   return atomicExch(address, std::max<T>(*address, value));

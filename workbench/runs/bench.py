@@ -18,7 +18,7 @@ from workbench.kernels.registry import Entry, source_checksum
 from workbench.ops import get_op
 from workbench.ops.captured import load_inputs
 from workbench.ops.fixtures import make_inputs
-from workbench.ops.shapes import FIXTURE_ROWS, Shape
+from workbench.ops.shapes import Shape
 from workbench.runs import serve
 from workbench.runs.job import Busy, Fault, Job, NeedsEager
 from workbench.runs.machine import describe_machine, require_fit
@@ -115,12 +115,12 @@ def validate(job: Job, case: Case, entry: Entry) -> Verdict:
     return verdict
 
 
-def exercise(job: Job, case: Case, entry: Entry, widths: Sequence[int]) -> None:
+def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> None:
     """Calls the kernel on bare allocations. Guard bands would hide a stray access from compute-sanitizer."""
     op, kernel = get_op(job.op), _kernel(job, entry, case.rounding)
-    for width in widths:
-        inputs = make_inputs(op, "normal", Shape(FIXTURE_ROWS, width), case.dtype, case.eps, job.seed, DEVICE)
-        with watching(entry.name, f" at width {width}"):
+    for shape in shapes:
+        inputs = make_inputs(op, "normal", shape, case.dtype, case.eps, job.seed, DEVICE)
+        with watching(entry.name, f" on {shape}"):
             try:
                 op.bind(kernel.function(op.entry_point), inputs)()
             except Exception as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from workbench.kernels.registry import Entry
 from workbench.kernels.toolchain import find_tool
+from workbench.ops.shapes import FIXTURE_ROWS, Shape
 from workbench.runs.job import Fault, Job
 from workbench.runs.plan import Case
 from workbench.runs.worker import Worker
@@ -13,6 +14,7 @@ from workbench.validation.verdict import Verdict, wrong
 
 _TOOLS = ("memcheck", "racecheck")
 _WIDTHS = (7, 769, 4096, 4097, 16384, 70001, 600001)  # the last three reach the code for wide rows
+_TALL = (Shape(3200, 4096), Shape(1600, 8192))  # a block that loops over rows takes a dozen turns on these
 
 
 def findings(log: str) -> str | None:
@@ -27,7 +29,8 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
     program = find_tool("compute-sanitizer")
     if program is None:
         return Verdict("environment", "compute-sanitizer is not installed on this worker")
-    widths = (case.shape.width,) if case.shape.width else _WIDTHS
+    width = case.shape.width
+    shapes = [Shape(FIXTURE_ROWS, width)] if width else [*(Shape(FIXTURE_ROWS, each) for each in _WIDTHS), *_TALL]
     for tool in _TOOLS:
         with tempfile.TemporaryDirectory() as folder:
             log, fault = Path(folder) / "log", None
@@ -39,16 +42,16 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
                 prefix=[program, *options.split(), "--log-file", str(log)], env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
             )
             try:
-                worker.call("exercise", job, case, entry, widths, timeout=10 * job.timeout)
+                worker.call("exercise", job, case, entry, shapes, timeout=10 * job.timeout)
             except Fault as caught:
                 fault = caught
             finally:
                 worker.stop(patience=30)
             found = findings(log.read_text(errors="replace")) if log.exists() else ""
         if found and re.search(r"Invalid|Race|Hazard|[Mm]isaligned|out of bounds", found):
-            return wrong(tool, f"normal at widths {', '.join(map(str, widths))}", found)
+            return wrong(tool, f"normal {', '.join(map(str, shapes))}", found)
         if fault:
             return fault.verdict
         if found is not None:
             return Verdict("environment", f"compute-sanitizer did not finish: {found}")
-    return Verdict("pass", fixtures=len(widths), sources=job.checksums[entry.name])
+    return Verdict("pass", fixtures=len(shapes), sources=job.checksums[entry.name])
