@@ -223,7 +223,11 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
   const Columns columns = cut_columns(args);
   // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
   const int max_chunks = device.has_clusters ? 2 : 1;
-  const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads * max_chunks ? 4 : 2;
+  // fp32 has the registers for four packs. Two serve better if they fill a pair, as a race is then possible.
+  // A pair that is only partly filled has too little in flight for a faster memory than the H100's.
+  const bool fills_pair =
+      device.has_clusters && ceil_div(columns.packs, 4 * kWarpSize) * kWarpSize == kThreads;
+  const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads && !fills_pair ? 4 : 2;
   Plan plan = make_plan(columns, packs, kThreads, kThreads);
   two_stage |= plan.chunks > max_chunks;
   // A block with a single row would stand still at each barrier. Halves of two rows take turns instead.

@@ -25,7 +25,11 @@ def test_gradients_match_fp64(kernel, dtype, shape):
     assert_right(gradients(partial(rms_norm, kernel=kernel), x, weight, dy), x, weight, op="backward", dy=dy)
 
 
-@pytest.mark.parametrize(("dtype", "width"), [(BF16, 4096), (BF16, 4097), (torch.float32, 7168), (BF16, 8192)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [(BF16, 4096), (BF16, 4097), (torch.float32, 4096), (torch.float32, 7999), (BF16, 8192)],
+    ids=str,
+)
 def test_a_walk_long_enough_for_the_blocks_to_race_changes_no_bits(dtype, width):
     rows, norm = 3400 if ON_GPU else 101, partial(rms_norm, kernel="cuda_fused")
     x, dy, weight = randn(rows, width, dtype=dtype), randn(rows, width, dtype=dtype), randn(width, dtype=dtype)
