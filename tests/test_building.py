@@ -143,6 +143,19 @@ def test_triton_kernels_compile_with_16_byte_accesses(architecture, width):
 
 
 @pytest.mark.parametrize(
+    ("width", "dtype"), [(65536, torch.float32), (11111, torch.float32), (70001, torch.bfloat16)], ids=str
+)
+def test_triton_kernels_for_wide_rows_pass_no_whole_tile_through_each_thread(width, dtype):
+    """A layout that the compiler picks badly gives right results, from thousands of stores to shared memory."""
+    x = torch.empty(5, width, dtype=dtype, device="meta")
+    with recording("90") as launches:
+        triton_launcher("rmsnorm_fused")(x, None, x[0], 1e-6, 0.0, False)
+        triton_launcher("rmsnorm_two_stage")(x, None, x[0], 1e-6, 0.0, False)
+        triton_launcher("rmsnorm_backward")(x, x, None, x[0], 1e-6, 0.0, True, False)
+    assert max(launch.kernel.asm["ptx"].count("st.shared") for launch in launches) < 100
+
+
+@pytest.mark.parametrize(
     ("size", "stride"),
     [
         ((6, 64), (100, 1)),

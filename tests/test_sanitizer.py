@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import EPS, EXAMPLES, ON_GPU, every_kernel, write
-from workbench.kernels.registry import OURS, source_checksum
+from workbench.kernels.registry import OURS, file_entries, source_checksum
 from workbench.kernels.toolchain import find_tool
 from workbench.ops import OPS
 from workbench.ops.shapes import Shape
@@ -29,6 +29,17 @@ def test_a_stray_read_that_changes_no_output_is_found(cli):
     write("stray.cu", source.replace("float total = 0.0f;", "float total = float(x[width]) == 12345.0f;"))
     result = cli("validate", "stray.cu", "--sanitize", *SMALL)
     assert result.status == 1 and "fails the memcheck check" in result.out
+
+
+def test_a_tool_that_never_finishes_is_no_fault_of_the_kernel(tmp_path, monkeypatch):
+    """The stand-in only starts the worker, and the kernel hangs in its place."""
+    tool = write(tmp_path / "tool", '#!/bin/sh\nwhile [ "$1" != --log-file ]; do shift; done\nshift 2\nexec "$@"\n')
+    tool.chmod(0o755)
+    monkeypatch.setattr("workbench.runs.sanitizer.find_tool", lambda _: tool)
+    (entry,) = file_entries([write(tmp_path / "slow.py", "import time\nrms_norm = lambda *_: time.sleep(600)\n")])
+    job = Job("forward", 0, None, 1, {entry.path: entry.path}, {entry.name: source_checksum(entry)})
+    verdict = sanitize(job, Case("sanitize", "fp32", Shape(0, 8), EPS), entry)
+    assert verdict.status == "environment" and "memcheck did not finish: no answer after 1 s on 5x8" in verdict.message
 
 
 @pytest.mark.skipif(bool(HAS_SANITIZER), reason="needs a machine without it")

@@ -98,14 +98,18 @@ def load_factor(weight, tile, WEIGHT_OFFSET: tl.constexpr):
 
 
 @triton.jit
-def row_sum(values):
-    """Triton writes the warp shuffles and the shared memory that cuda/reduce.cuh spells out."""
-    sums = tl.sum(values, axis=1)
-    if values.shape[0] == 1:
-        # By way of a scalar, which has no layout. Otherwise the edges are given the body's layout, and
-        # every thread loads eight of them.
+def without_layout(sums):
+    """A single row's sum by way of a scalar, so that the compiler cannot spread its layout to other tensors."""
+    if sums.shape[0] == 1:
         sums = tl.full((1,), 0.0, tl.float32) + tl.sum(sums, axis=0)
     return sums
+
+
+@triton.jit
+def row_sum(values):
+    """Triton writes the warp shuffles and the shared memory that cuda/reduce.cuh spells out."""
+    # Otherwise the edges are given the body's layout, and every thread loads eight of them.
+    return without_layout(tl.sum(values, axis=1))
 
 
 @triton.jit

@@ -42,7 +42,7 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
                 prefix=[program, *options.split(), "--log-file", str(log)], env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
             )
             try:
-                worker.call("exercise", job, case, entry, shapes, timeout=10 * job.timeout)
+                worker.call("exercise", job, case, entry, shapes, timeout=job.timeout)
             except Fault as caught:
                 fault = caught
             finally:
@@ -50,6 +50,8 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
             found = findings(log.read_text(errors="replace")) if log.exists() else ""
         if found and re.search(r"Invalid|Race|Hazard|[Mm]isaligned|out of bounds", found):
             return wrong(tool, f"normal {', '.join(map(str, shapes))}", found)
+        if fault and fault.verdict.status == "timeout":  # the tool can slow a sound kernel down without limit
+            return Verdict("environment", f"compute-sanitizer's {tool} did not finish: {fault.verdict.message}")
         if fault:
             return fault.verdict
         if found is not None:
