@@ -91,7 +91,7 @@ __device__ __forceinline__ void write_part(const Share& share, const float (&dw)
 // `chunk_sums` is null when fused, and then the chunks of a row are a cluster.
 //
 // The next row is always on its way into registers. The one after it is prefetched into the L2 cache by the
-// blocks that are behind in the race, or with no race by all blocks if the cutoff is negative. kRaces is a
+// blocks that are behind in the race, and with no race every block counts as the first. kRaces is a
 // template argument because the mere presence of its code costs a short call 3%.
 template <typename T, typename W, int kPacks, bool kRagged, bool kRaces>
 __global__ void __launch_bounds__(kThreads, 1)
@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const auto x = next_x, dy = next_dy;
     fetch(row + step);  // which keeps the memory busy while this row is computed
     if (kRaces) pace.draw(race, round);
-    if (!kRaces && race.cutoff < 0) prefetch(row + 2 * step);
+    if (!kRaces && 0 > race.cutoff) prefetch(row + 2 * step);
 
     float sums[2] = {};
     if (chunk_sums == nullptr) {
@@ -213,7 +213,8 @@ int count_parts(const Backward& args, const Columns& columns, const Plan& plan, 
 // it none. In between they race, and at 32 KB the slower half prefetch. A race takes a dozen rounds to pay.
 Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, Scratch& scratch) {
   const int excess = bytes_in_flight - 28 * 1024;
-  if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024) return {nullptr, excess};
+  if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024)
+    return {nullptr, excess < 0 ? -1 : 0};
   return {reinterpret_cast<unsigned*>(scratch.floats(1)), blocks * excess / (8 * 1024)};
 }
 
@@ -223,8 +224,8 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
   const Columns columns = cut_columns(args);
   // Pairs of multiprocessors can always form clusters. Larger clusters would leave some idle.
   const int max_chunks = device.has_clusters ? 2 : 1;
-  // fp32 has the registers for four packs. Two serve better if they fill a pair, as a race is then possible.
-  // A pair that is only partly filled has too little in flight for a faster memory than the H100's.
+  // Wide fp32 rows take four packs a thread, unless two fill a pair of multiprocessors, which can then race.
+  // A pair that is only partly filled has too little in flight: a tenth slower on an H200.
   const bool fills_pair =
       device.has_clusters && ceil_div(columns.packs, 4 * kWarpSize) * kWarpSize == kThreads;
   const int packs = args.dtype == Dtype::fp32 && columns.packs > 2 * kThreads && !fills_pair ? 4 : 2;

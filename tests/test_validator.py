@@ -3,13 +3,15 @@ import re
 import pytest
 import torch
 
-from tests.helpers import ON_GPU, every_kernel
+from tests.helpers import DEVICE, ON_GPU, every_kernel
 from tests.kernels import faulty_torch
-from tests.kernels.catalogue import WRONG, Wrong, judge
+from tests.kernels.catalogue import WRONG, Wrong, judge, trials
 from tests.kernels.faulty_torch import HONEST, right
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import OURS
+from workbench.ops import get_op
+from workbench.validation.validator import validate
 
 pytestmark = pytest.mark.usefixtures("side_stream")
 
@@ -106,6 +108,33 @@ def test_a_kernel_cannot_pass_by_declining_the_values_that_it_gets_wrong():
         return right(x, weight, 0.0)
 
     assert judge_function(no_eps).status == "unsupported"
+
+
+def test_a_backward_call_comes_right_after_one_on_nan():
+    scratch = torch.zeros((), device=DEVICE)
+
+    class Leaky(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, y):
+            scratch.zero_()
+            return y.clone()
+
+        @staticmethod
+        def backward(ctx, dy):
+            result = dy + scratch * 0
+            scratch.copy_(dy[0, 0])
+            return result
+
+    (failure,) = judge_function(lambda x, w, eps: Leaky.apply(right(x, w, eps)), "backward").failures
+    assert failure.detail.startswith("right after a call on NaN")
+
+
+def test_a_single_trial_is_also_run_after_nan_and_each_call_has_its_own_time_limit():
+    leaky, events = faulty_torch.zeroed_by_multiplying(), []
+    kernel = Kernel({"rms_norm": lambda *arguments: events.append("call") or leaky(*arguments)})
+    last = trials("forward", 769, "fp32", False)[-3]
+    verdict = validate(kernel, get_op("forward"), [last], lambda _: events.append("announce"))
+    assert verdict.status == "wrong" and events == ["announce", "call"] * (len(events) // 2)
 
 
 def test_the_checksum_follows_the_inputs():

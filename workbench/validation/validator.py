@@ -18,6 +18,7 @@ from workbench.validation.reference import Trial
 from workbench.validation.verdict import Failure, Verdict
 
 _DELAY_CYCLES = 10_000_000  # about 5 ms: far longer than a launch takes
+_MAX_AFTER_NAN = 1 << 22  # elements. In a larger call, later blocks find what earlier ones left anyway
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,16 @@ class _Examination:
             buffers.poison()
             torch.cuda.synchronize()
             torch.cuda._sleep(_DELAY_CYCLES)
-        self.before_call(trial.name)
-        if after_nan:
-            self.op.bind(self.function, buffers.load(trial.inputs.map_rows(lambda rows: rows * torch.nan)))()
         inputs = buffers.load(trial.inputs)
+        self.before_call(trial.name)
         if settle:
             torch.cuda.synchronize()
         with guard_allocations(x.device, settle) as allocations:
-            outputs = as_tuple(self.op.bind(self.function, inputs)())
+            call = self.op.bind(self.function, inputs)
+            if after_nan:  # between binding and calling, as binding may run another kernel
+                self.op.bind(self.function, inputs.map_rows(lambda rows: rows * torch.nan))()
+                self.before_call(trial.name)
+            outputs = as_tuple(call())
         if settle:
             torch.cuda.synchronize()
         copies = tuple(output.detach().clone() if type(output) is Tensor else output for output in outputs)
@@ -154,7 +157,7 @@ def validate(
     if not failures:
         last = ran[-1]
         failure, repeatable = exam.repeat(last, last_outcome)
-        if not failure and len(ran) > 1:  # among the fixtures, and not again for each large shape
+        if not failure and last.inputs.x.numel() <= _MAX_AFTER_NAN:
             failure = exam.find_leftovers(last)
         if failure:
             failures.append(failure)
