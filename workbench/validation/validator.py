@@ -18,7 +18,6 @@ from workbench.validation.reference import Trial
 from workbench.validation.verdict import Failure, Verdict
 
 _DELAY_CYCLES = 10_000_000  # about 5 ms: far longer than a launch takes
-_MAX_AFTER_NAN = 1 << 22  # elements. In a larger call, later blocks find what earlier ones left anyway
 
 
 @dataclass(frozen=True)
@@ -122,6 +121,11 @@ class _Examination:
         return all(same_bits(rows[-FIXTURE_ROWS:], alone) for rows, alone in pairs if rows.dim() == 2)
 
 
+def _is_small(x: Tensor) -> bool:
+    """In a larger call on a GPU, later blocks find what earlier ones left anyway. Emulated, each row is slow."""
+    return x.numel() <= 1 << 22 if x.is_cuda else len(x) <= FIXTURE_ROWS
+
+
 def validate(
     kernel: Kernel, op: Op, trials: Sequence[Trial], before_call: Callable[[str], None] = lambda _: None
 ) -> Verdict:
@@ -157,8 +161,8 @@ def validate(
     if not failures:
         last = ran[-1]
         failure, repeatable = exam.repeat(last, last_outcome)
-        if not failure and last.inputs.x.numel() <= _MAX_AFTER_NAN:
-            failure = exam.find_leftovers(last)
+        if not failure and (small := [trial for trial in ran if _is_small(trial.inputs.x)]):
+            failure = exam.find_leftovers(small[-1])
         if failure:
             failures.append(failure)
         elif last.inputs.x.dim() == 2 and len(last.inputs.x) > FIXTURE_ROWS:
