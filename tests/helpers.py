@@ -29,6 +29,14 @@ import torch
 def rms_norm(x, weight, eps):
     return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
 """
+NO_EPS = HONEST.replace("weight, eps)\n", "weight, 0.0)\n")
+
+
+def doing(statement):
+    """An honest kernel's file, which first runs this statement in each call."""
+    return HONEST.replace("import torch", "import ctypes, os, subprocess, sys, time, torch").replace(
+        "    return", f"    {statement}\n    return"
+    )
 
 
 def write(path, text):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from distributed import Client
 
-from tests.helpers import HONEST, ON_GPU, ROOT, wait_until, write
+from tests.helpers import HONEST, NO_EPS, ON_GPU, ROOT, doing, wait_until, write
 
 CASES = ("--shape", "6x40", "--shape", "6x48", "--dtype", "fp32,bf16", "--only", "torch")
 
@@ -57,7 +57,7 @@ def address(tmp_path):
 
 def test_a_cluster_that_loses_a_worker_gives_a_plain_runs_verdicts_and_resumes(cli, address):
     write("mine/helper.py", HONEST)
-    files = write("mine/killer.py", KILLER), write("no_eps.py", HONEST.replace("weight, eps)\n", "weight, 0.0)\n"))
+    files = write("mine/killer.py", KILLER), write("no_eps.py", NO_EPS)
     plain = cli("compare", *files, *CASES, out="plain")
     spread = cli("compare", *files, *CASES, "--scheduler", address)
     assert Path("killed").read_text() != str(files[0].resolve())  # it ran the worker's copy
@@ -81,7 +81,7 @@ def test_a_cluster_that_loses_a_worker_gives_a_plain_runs_verdicts_and_resumes(c
 def test_losing_the_scheduler_is_the_environments_failure(cli, address):
     with Client(address) as client:
         pid = client.run_on_scheduler(os.getpid)
-    write("k.py", HONEST.replace("    return", f"    import os, time; os.kill({pid}, 9); time.sleep(60)\n    return"))
+    write("k.py", doing(f"os.kill({pid}, 9); time.sleep(60)"))
     result = cli("validate", "k.py", "--shape", "6x40", "--dtype", "fp32", "--scheduler", address)
     assert result.status == 3 and "lost its scheduler" in result.err
 

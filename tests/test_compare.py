@@ -8,11 +8,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.helpers import EXAMPLES, HONEST, ON_GPU, needs_nvcc, write
+from tests.helpers import EXAMPLES, HONEST, NO_EPS, ON_GPU, doing, needs_nvcc, write
 from workbench.kernels.registry import DEFAULT, PEERS, file_entries
 
 SMALL = ("--shape", "70x40", "--dtype", "fp32")
-NO_EPS = HONEST.replace("weight, eps)\n", "weight, 0.0)\n")
 
 
 def test_the_built_in_kernels_and_the_peers(cli):
@@ -57,12 +56,7 @@ def test_a_wrong_kernel_gets_no_time_and_a_command_that_repeats_its_failure(cli)
 
 
 def test_what_a_kernel_declines_is_unsupported_and_named(cli):
-    write(
-        "picky.py",
-        HONEST.replace(
-            "    return", "    if x.dtype != torch.float32:\n        raise NotImplementedError('fp32 only')\n    return"
-        ),
-    )
+    write("picky.py", doing("if x.dtype != torch.float32: raise NotImplementedError('fp32 only')"))
     shutil.copy(Path(__file__).parent / "kernels" / "faulty.cu", "only_fp32.cu")
     write("never.py", "class OutOfResources(Exception): ...\ndef rms_norm(x, weight, eps):\n    raise OutOfResources()")
     result = cli("validate", "picky.py", "only_fp32.cu", "never.py", "--shape", "6x40", "--dtype", "fp32,fp16")
@@ -96,8 +90,8 @@ def test_a_signature_that_breaks_the_contract_is_named(cli):
 
 
 def test_an_error_in_python_names_the_users_line(cli):
-    write("fails.py", HONEST.replace("    return", "    assert x.dim() == 3\n    return"))
-    write("asks.py", HONEST.replace("    return", "    assert x.is_cuda\n    return"))
+    write("fails.py", doing("assert x.dim() == 3"))
+    write("asks.py", doing("assert x.is_cuda"))
     result = cli("validate", "fails.py", "asks.py", *SMALL)
     assert result.statuses == {"fails": "crashed", "asks": "pass" if ON_GPU else "unsupported"}
     assert "fails.py:5: assert x.dim() == 3" in result.out
@@ -146,7 +140,7 @@ def test_a_files_global_settings_reach_neither_the_fixtures_nor_other_files(cli)
         "rounds.py",
         HONEST.replace("rms_norm(x, x.shape", "rms_norm(x.to(torch.empty(0).dtype).float(), x.shape") + settings,
     )
-    write("honest.py", HONEST.replace("    return", "    assert torch.empty(0).dtype == torch.float32\n    return"))
+    write("honest.py", doing("assert torch.empty(0).dtype == torch.float32"))
     assert cli("validate", "rounds.py", "honest.py", "--op", "backward", *SMALL).statuses == {
         "rounds": "wrong",
         "honest": "pass",

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.helpers import DEVICE, EPS, HONEST, write
+from tests.helpers import DEVICE, EPS, doing, write
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import BUILT_IN
 from workbench.ops import OPS, get_op
@@ -34,7 +34,7 @@ def test_kernels_share_their_addresses_and_their_launches_are_named(op, side_str
 
 
 def test_one_uncapturable_kernel_makes_all_of_them_eager(cli):
-    write("syncs.py", HONEST.replace("    return", "    x[0, 0].item()\n    return"))
+    write("syncs.py", doing("x[0, 0].item()"))
     result = cli("compare", "syncs.py", "--only", "torch", *SMALL)
     assert result.status == 0, result.out
     assert [(row["method"], bool(row["time_us"])) for row in result.rows] == [("eager", True)] * 2
@@ -43,10 +43,8 @@ def test_one_uncapturable_kernel_makes_all_of_them_eager(cli):
 
 
 def test_a_kernel_that_does_nothing_while_it_is_timed_gets_no_time(cli):
-    skip = (
-        "    if torch.cuda.is_current_stream_capturing() and x.storage_offset():\n        return torch.empty_like(x)\n"
-    )
-    write("lazy.py", HONEST.replace("    return", skip + "    return"))
+    skip = "if torch.cuda.is_current_stream_capturing() and x.storage_offset(): return torch.empty_like(x)"
+    write("lazy.py", doing(skip))
     result = cli("compare", "lazy.py", "--only", "torch", *SMALL)
     assert result.status == 1 and "fails the replay check" in result.out
     assert [bool(row["time_us"]) for row in result.rows] == [False, True]

@@ -9,17 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import EXAMPLES, HONEST, ROOT, wait_until, write
+from tests.helpers import EXAMPLES, HONEST, ROOT, doing, wait_until, write
 from workbench.runs.store import read_run
 
 SMALL = ("--shape", "6x40", "--dtype", "fp32")
 TWO_WIDTHS = ("--shape", "6x40", "--shape", "6x48", "--dtype", "fp32")
-
-
-def doing(statement):
-    return HONEST.replace("import torch", "import ctypes, os, subprocess, sys, time, torch").replace(
-        "    return", f"    {statement}\n    return"
-    )
 
 
 def is_gone(pid):

@@ -20,7 +20,7 @@ from workbench.reporting.results import exit_status
 from workbench.runs.cases import ask
 from workbench.runs.plan import Case, Plan
 from workbench.runs.pool import LocalPool
-from workbench.runs.records import UNTIMED, Study
+from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
 from workbench.runs.runner import Progress, Settings, execute
 from workbench.runs.store import RunFile
 from workbench.runs.worker import Worker
@@ -69,8 +69,10 @@ def _provisionally(inputs: Path, file: RunFile) -> Iterator[None]:
     finally:
         if file.run is None:
             inputs.unlink(missing_ok=True)
-        if earlier:
-            earlier.unlink() if file.run else earlier.rename(inputs)
+            if earlier:
+                earlier.rename(inputs)
+        elif earlier:
+            earlier.unlink()
 
 
 def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
@@ -98,14 +100,14 @@ def _run_studies(worker: Worker, request: Request, file: RunFile, progress: Prog
     study("agreement", "agree", [entry.name for entry in run.header.plan.kernels if entry.origin == "ours"])
     if UNTIMED in run.header.model:
         return
-    study("eager rollout", "roll_out", False)
+    study(EAGER_ROLLOUT, "roll_out", False)
     try:
-        study("graph rollout", "roll_out", True)
+        study(GRAPH_ROLLOUT, "roll_out", True)
     except EnvironmentFailure as error:
         if "captur" not in str(error):
             raise
-        file.append(Study("graph rollout", None, {}, {"error": str(error)}))
-    study("training step", "train", bool(run.studies["graph rollout"].series))
+        file.append(Study(GRAPH_ROLLOUT, None, {}, {"error": str(error)}))
+    study(TRAINING_STEP, "train", bool(run.studies[GRAPH_ROLLOUT].series))
 
 
 def run(options: Namespace) -> int:

@@ -21,7 +21,7 @@ from workbench.models.studies import time_rollout, time_training
 from workbench.models.variants import timed_variants
 from workbench.nn.patching import patch
 from workbench.ops.captured import save_inputs
-from workbench.runs.records import UNTIMED, Study
+from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
 
 ON_GPU = torch.cuda.is_available()
 CARD = torch.cuda.get_device_name() if ON_GPU else None
@@ -95,7 +95,7 @@ def _rollout(request: Request) -> tuple[Rollout, torch.Tensor]:
 def roll_out(request: Request, graph: bool) -> Study:
     rollout, _ = _rollout(request)
     series = time_rollout(rollout, timed_variants(rollout.model), request.tokens, graph)
-    return Study("graph rollout" if graph else "eager rollout", CARD, series)
+    return Study(GRAPH_ROLLOUT if graph else EAGER_ROLLOUT, CARD, series)
 
 
 def train(request: Request, graph: bool) -> Study:
@@ -104,4 +104,4 @@ def train(request: Request, graph: bool) -> Study:
     rollout.run(rollout.graph_step() if graph else rollout.step, request.tokens)
     model, ids = rollout.model, rollout.ids
     del rollout  # its cache is no part of the step's memory
-    return Study("training step", CARD, time_training(model, timed_variants(model), ids, request.tokens, groups))
+    return Study(TRAINING_STEP, CARD, time_training(model, timed_variants(model), ids, request.tokens, groups))

@@ -97,8 +97,8 @@ def _status_changes(old: Run, new: Run) -> list[Change]:
                 and later.status in ("pass", "unsupported")
                 and later.fixtures < verdict.fixtures
             ):
-                counts = (count(each.fixtures, "fixture") for each in (verdict, later))
-                changes.append(Change(str(case), kernel, next(counts), next(counts), "missing"))
+                had, has = count(verdict.fixtures, "fixture"), count(later.fixtures, "fixture")
+                changes.append(Change(str(case), kernel, had, has, "missing"))
     changes += [Change("inside the model", kernel, "", "", "now fails") for kernel in disagreeing(new)]
     return changes
 

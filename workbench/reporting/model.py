@@ -6,13 +6,13 @@ from statistics import geometric_mean
 
 from workbench.reporting.results import disagreeing, missing_studies
 from workbench.reporting.text import code_block, escape, spread, table
-from workbench.runs.records import STOCK, UNTIMED, Run, Study
+from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, STOCK, TRAINING_STEP, UNTIMED, Run, Study
 from workbench.timing.statistics import interval, outcome, ranks, ratio
 
 _TIMED = {
-    "eager rollout": "One decoding step for the whole batch. Eager decoding mostly measures the host.",
-    "graph rollout": "The same step, replayed from a CUDA graph.",
-    "training step": "Log-probabilities of the sampled completions, weighted by advantage, then backward.",
+    EAGER_ROLLOUT: "One decoding step for the whole batch. Eager decoding mostly measures the host.",
+    GRAPH_ROLLOUT: "The same step, replayed from a CUDA graph.",
+    TRAINING_STEP: "Log-probabilities of the sampled completions, weighted by advantage, then backward.",
 }
 _WORDS = {"win": "beats", "loss": "loses to", "tie": "ties with", "undecided": "is undecided against"}
 
@@ -61,7 +61,7 @@ def model_answer(run: Run) -> Iterator[str]:
 
 def _speed_table(study: Study, batch: int) -> str:
     times = {name: own["seconds"] for name, own in study.series.items()}
-    is_step, rows = study.study == "training step", []
+    is_step, rows = study.study == TRAINING_STEP, []
     for name, rank in sorted(ranks(times).items(), key=lambda item: (item[1], geometric_mean(times[item[0]]))):
         peak, rate = max(study.series[name]["peak_bytes"]) / 2**30, interval(batch / each for each in times[name])
         rows.append(

@@ -7,7 +7,8 @@ from workbench.timing.samples import Samples
 from workbench.validation.verdict import Verdict
 
 FORMAT = 1
-TIMED_STUDIES = ("eager rollout", "graph rollout", "training step")
+EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP = "eager rollout", "graph rollout", "training step"
+TIMED_STUDIES = (EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP)
 UNTIMED = "not timed, because"  # in Header.model, if so
 STOCK = "stock"  # in a Study: the model as it came
 
