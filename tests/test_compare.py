@@ -44,6 +44,32 @@ def test_the_examples(cli):
     assert not ON_GPU or ("The best variant of" in result.report and "simple against torch" in result.out)
 
 
+VARIANTS = """
+class Norm(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, weight, eps: rms_norm(x, weight, eps))
+
+class Add(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, r, weight, eps: (rms_norm(x + r, weight, eps), x + r))
+
+KERNELS = {{
+    "apply": {own}.apply,
+    "wrapped": lambda *arguments: {own}.apply(*arguments),
+    "norm": lambda x, w, eps, block=8, **options: rms_norm(x, w, eps),
+    "add": lambda x, r, w, eps: Add.apply(x, r, w, eps),
+    "named add": lambda x, residual, w, eps=0.0: Add.apply(x, residual, w, eps),
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("op", "own", "entering"), [("forward", "Norm", ["norm"]), ("add", "Add", ["add", "named add"])]
+)
+def test_a_variant_enters_the_op_that_its_arguments_fit(cli, op, own, entering):
+    result = cli("validate", write("k.py", HONEST + VARIANTS.format(own=own)), "--op", op, *SMALL)
+    taken = {name: status for name, status in result.statuses.items() if status != "unsupported"}
+    assert taken == {f"k:{key}": "pass" for key in ("apply", "wrapped", *entering)}, result.out
+
+
 def test_a_wrong_kernel_gets_no_time_and_a_command_that_repeats_its_failure(cli):
     write("my kernel.py", NO_EPS)
     result = cli("compare", "my kernel.py", "--only", "torch", *SMALL)

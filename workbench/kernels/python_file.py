@@ -19,6 +19,8 @@ from workbench.kernels.kernel import Function, Kernel
 from workbench.kernels.sources import checksum, with_dependencies
 from workbench.kernels.surroundings import Surroundings
 
+_ENTRY_POINTS = ("rms_norm", "add_rms_norm")
+
 
 @functools.cache
 def _import(path: Path) -> tuple[ModuleType, Surroundings]:
@@ -50,9 +52,18 @@ def variants(path: Path) -> dict[str, Function]:
     return {str(key): function for key, function in kernels.items()}
 
 
-def _entry_point(function: Function) -> str:
-    """Which of the two a variant is: only add_rms_norm has an argument called residual."""
-    return "add_rms_norm" if "residual" in inspect.signature(function).parameters else "rms_norm"
+def _entry_points(variant: Function) -> tuple[str, ...]:
+    """Which of the two a variant is, by its arguments. One that does not list them enters whichever op is run."""
+    try:
+        parameters = inspect.signature(variant).parameters
+    except ValueError:  # an extension's function, or an autograd.Function's apply
+        return _ENTRY_POINTS
+    if "residual" in parameters:
+        return ("add_rms_norm",)
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
+        return _ENTRY_POINTS
+    required = [each for each in parameters.values() if each.default is each.empty and each.kind < each.VAR_POSITIONAL]
+    return ("add_rms_norm",) if len(required) == 4 else ("rms_norm",)
 
 
 def _with_plain_inputs(function: Function, surroundings: Surroundings, on_gpu: bool) -> Function:
@@ -72,10 +83,10 @@ def _with_plain_inputs(function: Function, surroundings: Surroundings, on_gpu: b
 def load(path: Path, key: str | None, on_gpu: bool) -> Kernel:
     module, surroundings = _import(path)
     if key is None:
-        functions = {name: getattr(module, name) for name in ("rms_norm", "add_rms_norm") if hasattr(module, name)}
+        functions = {name: getattr(module, name) for name in _ENTRY_POINTS if hasattr(module, name)}
     else:
         variant = variants(path)[key]
-        functions = {_entry_point(variant): variant}
+        functions = dict.fromkeys(_entry_points(variant), variant)
     if not functions:
         raise BuildFailure(f"{path.name} defines none of rms_norm(x, weight, eps), add_rms_norm and KERNELS")
     return Kernel({name: _with_plain_inputs(function, surroundings, on_gpu) for name, function in functions.items()})
