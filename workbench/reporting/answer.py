@@ -95,7 +95,9 @@ def _left_out(run: Run) -> Iterator[str]:
     for entry in run.header.plan.kernels:
         verdicts = list(verdicts_of(run, entry.name))
         declined = [
-            (r.case, v.message) for r, v in verdicts if v.status == "unsupported" or (v.status == "pass" and v.message)
+            (r.case, v.message)
+            for r, v in verdicts
+            if v.status == "unsupported" or (v.status == "pass" and v.message and r.case.kind != "sanitize")
         ]
         if not declined:
             continue
@@ -107,13 +109,28 @@ def _left_out(run: Run) -> Iterator[str]:
         yield f"{subject}: {listed} ({declined[0][1].partition(chr(10))[0][:200]})."
 
 
+def _sanitized(run: Run) -> Iterator[str]:
+    """A pass with a message is not clean: the tool gave a warning, or the kernel declined some of the shapes."""
+    clean = []
+    for entry in run.header.plan.kernels:
+        verdicts = [(r.case, v) for r, v in verdicts_of(run, entry.name) if r.case.kind == "sanitize"]
+        if remarks := {case.dtype: v.message for case, v in verdicts if v.status == "pass" and v.message}:
+            first = next(iter(remarks.values()))
+            yield f"{entry.name} passed compute-sanitizer in {', '.join(remarks)}, but not cleanly: {first}."
+        spoiled = {case.dtype for case, v in verdicts if v.status != "pass" or v.message}
+        if dtypes := dict.fromkeys(case.dtype for case, _ in verdicts if case.dtype not in spoiled):
+            clean.append(f"{entry.name} ({', '.join(dtypes)})")
+    if clean:
+        yield f"Clean under memcheck and racecheck: {', '.join(clean)}."
+
+
 def answer(run: Run, results: list[CaseResult]) -> list[str]:
     plan, lines, cards = run.header.plan, [], by_card(results)
     if missing := len([case for case in plan.cases if case not in run.records]):
         lines.append(f"Unfinished: {missing} of {len(plan.cases)} cases are left. --resume runs them.")
     for card, on_card in cards.items():
         lines += [f"{card}: {line}" if len(cards) > 1 else line for line in _speed(run, on_card)]
-    lines += [*_correctness(run), *_left_out(run), *run.header.notes]
+    lines += [*_correctness(run), *_sanitized(run), *_left_out(run), *run.header.notes]
     if any(record.card is None for record in run.records.values()):
         lines.append("No GPU: the kernels were emulated on the CPU, so there are errors and no times.")
     return lines

@@ -115,9 +115,10 @@ def validate(job: Job, case: Case, entry: Entry) -> Verdict:
     return verdict
 
 
-def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> None:
+def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> Verdict:
     """Calls the kernel on bare allocations. Guard bands would hide a stray access from compute-sanitizer."""
     op, kernel = get_op(job.op), _kernel(job, entry, case.rounding)
+    declined = []
     for shape in shapes:
         inputs = make_inputs(op, "normal", shape, case.dtype, case.eps, job.seed, DEVICE)
         with watching(entry.name, f" on {shape}"):
@@ -126,7 +127,11 @@ def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> Non
             except Exception as error:
                 if not declines(error):
                     raise
-            torch.cuda.synchronize()
+                declined.append(f"it declined {shape}: {str(error) or type(error).__name__}")
+            if ON_GPU:
+                torch.cuda.synchronize()
+    ran, message = len(shapes) - len(declined), declined[0] if declined else ""
+    return Verdict("pass" if ran else "unsupported", message, fixtures=ran, sources=job.checksums[entry.name])
 
 
 def auto_choice(job: Job, case: Case) -> str:
