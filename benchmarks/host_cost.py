@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Mapping
 from functools import partial
-from statistics import fmean
 
 import torch
 
@@ -18,7 +17,7 @@ from workbench.ops.op import Call, Inputs
 from workbench.ops.shapes import Shape
 from workbench.reporting.text import spread, table
 from workbench.timing.harness import BLOCKS, host_microseconds, time_kernels
-from workbench.timing.statistics import block_order, interval, ratio
+from workbench.timing.statistics import alternate, interval, ratio
 
 
 def _inputs(op: str, rows: int) -> Inputs:
@@ -38,13 +37,8 @@ def _forward_and_backward(function: Function) -> Call:
 
 def _host_table(functions: Mapping[str, Function], bind: Callable[[Function], Call]) -> str:
     calls = {name: bind(function) for name, function in functions.items()}
-    for call in calls.values():
-        call()
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for block in range(BLOCKS):
-        visits = [(name, host_microseconds(calls[name])) for name in block_order(list(calls), block)]
-        for name, own in times.items():
-            own.append(fmean(cost for visited, cost in visits if visited == name))
+    series = alternate(list(calls), lambda name: {"µs": host_microseconds(calls[name])}, BLOCKS)
+    times = {name: own["µs"] for name, own in series.items()}
     others = ("F.rms_norm", "liger")
     rows = [
         [name, spread(interval(own), 1), *(spread(ratio(own, times[o])) for o in others)] for name, own in times.items()

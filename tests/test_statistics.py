@@ -7,7 +7,7 @@ from scipy import stats
 
 from tests.made_up import noisy
 from workbench.timing.ring import plan_ring
-from workbench.timing.statistics import block_order, outcome, ranks, ratio, unpaired_ratio
+from workbench.timing.statistics import alternate, block_order, outcome, ranks, ratio, unpaired_ratio
 
 
 @pytest.fixture
@@ -52,6 +52,12 @@ def test_the_order_goes_there_and_back_and_gives_each_kernel_each_place():
     assert block_order("AB", 0) == list("ABBA")
     places = Counter((name, place) for block in range(3) for place, name in enumerate(block_order("ABC", block)))
     assert set(places.values()) == {1} and len(places) == 18
+
+
+def test_alternation_drops_the_warm_up_and_cancels_a_steady_drift():
+    clock = iter(range(10))
+    series = alternate("AB", lambda name: {"when": next(clock), "who": ord(name)}, blocks=2)
+    assert series == {name: {"when": (3.5, 7.5), "who": (ord(name),) * 2} for name in "AB"}
 
 
 @pytest.mark.parametrize("call_bytes", [2**power for power in range(10, 32)])

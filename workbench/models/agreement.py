@@ -15,7 +15,7 @@ from workbench.models.capture import watching_norms
 from workbench.models.loading import log_probabilities
 from workbench.models.variants import public_variants
 from workbench.nn.patching import patch
-from workbench.runs.records import Series
+from workbench.timing.samples import Series
 
 
 @contextmanager

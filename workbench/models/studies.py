@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,8 +14,8 @@ from workbench.models.loading import known_norms
 from workbench.models.rollout import Rollout, captured
 from workbench.models.training import advantages, training_step
 from workbench.models.variants import Variant
-from workbench.runs.records import Series
-from workbench.timing.statistics import block_order
+from workbench.timing.samples import Series
+from workbench.timing.statistics import alternate
 
 BLOCKS = 10
 _EAGER_STEPS, _GRAPH_STEPS = 3, 12  # in one visit. With a fixed cache, every step of a rollout costs the same
@@ -74,13 +73,7 @@ def _alternate(variants: Mapping[str, Variant], jobs: Mapping[str, _Job]) -> Ser
             seconds, peak = _seconds(job.whole, job.repeats), torch.cuda.max_memory_allocated()
             return {"seconds": seconds, "peak_bytes": peak, "norm_seconds": _seconds(job.norms, job.repeats)}
 
-    series: Series = {name: dict.fromkeys(visit(name), ()) for name in variants}  # these visits only warm up
-    for block in range(BLOCKS):
-        visits = [(name, visit(name)) for name in block_order(list(variants), block)]
-        for name, own in series.items():
-            for key in own:
-                own[key] += (fmean(values[key] for visited, values in visits if visited == name),)
-    return series
+    return alternate(list(variants), visit, BLOCKS)
 
 
 def time_rollout(rollout: Rollout, variants: Mapping[str, Variant], tokens: int, graph: bool) -> Series:

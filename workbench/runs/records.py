@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from workbench.runs.plan import Case, Plan
-from workbench.timing.samples import Samples
+from workbench.timing.samples import Samples, Series
 from workbench.validation.verdict import Verdict
 
 FORMAT = 1
@@ -11,8 +11,6 @@ EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP = "eager rollout", "graph rollout", 
 TIMED_STUDIES = (EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP)
 UNTIMED = "not timed, because"  # in Header.model, if so
 STOCK = "stock"  # in a Study: the model as it came
-
-Series = dict[str, dict[str, tuple[float, ...]]]
 
 
 @dataclass(frozen=True)

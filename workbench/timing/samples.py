@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 FLOOR, TWIN = "floor", "twin"
 
+Series = dict[str, dict[str, tuple[float, ...]]]  # by who was measured, then by quantity
+
 
 @dataclass(frozen=True)
 class Samples:

@@ -1,11 +1,13 @@
 """From times in blocks to intervals, wins and ranks. Pure functions."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 
 from scipy.special import stdtrit
+
+from workbench.timing.samples import Series
 
 BAND = 1.01  # a difference inside this is not worth calling a win
 WIDE = 1.05  # an interval whose ends are further apart than this cannot call a tie
@@ -68,3 +70,14 @@ def block_order(names: Sequence[str], block: int) -> list[str]:
     start = block % len(names)
     there = [*names[start:], *names[:start]]
     return there + there[::-1]
+
+
+def alternate(names: Sequence[str], visit: Callable[[str], Mapping[str, float]], blocks: int) -> Series:
+    """For each name and each quantity that `visit` measures, its mean in each block. A first round only warms up."""
+    series: Series = {name: dict.fromkeys(visit(name), ()) for name in names}
+    for block in range(blocks):
+        visits = [(name, visit(name)) for name in block_order(names, block)]
+        for name, own in series.items():
+            for key in own:
+                own[key] += (fmean(values[key] for visited, values in visits if visited == name),)
+    return series
