@@ -101,7 +101,8 @@ def test_a_file_that_does_not_build_is_shown_with_its_line(cli):
     assert 'syntax.py", line 3' in result.out and "defines none of" in result.out
 
 
-def test_a_signature_that_breaks_the_contract_is_named(cli):
+def test_a_signature_that_breaks_the_contract_is_named_before_anything_is_built(cli, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", "cache")
     source = (EXAMPLES / "simple.cu").read_text()
     changes = [
         ("float eps", "double eps"),
@@ -113,13 +114,17 @@ def test_a_signature_that_breaks_the_contract_is_named(cli):
     )
     assert set(result.statuses.values()) == {"build_failed"}
     assert result.out.count("but must take (const T* x") == 2 and "includes torch/extension.h" in result.out
+    assert not Path("cache").exists()
 
 
 def test_an_error_in_python_names_the_users_line(cli):
     write("fails.py", doing("assert x.dim() == 3"))
     write("asks.py", doing("assert x.is_cuda"))
-    result = cli("validate", "fails.py", "asks.py", *SMALL)
-    assert result.statuses == {"fails": "crashed", "asks": "pass" if ON_GPU else "unsupported"}
+    write("asks_type.py", doing("assert x.device.type == 'cuda'"))
+    write("raises.py", doing("if not x.is_cuda:\n        raise ValueError('wrong place')"))
+    write("unrelated.py", doing("if x.is_cuda or True:\n        assert x.dim() == 3"))
+    result = cli("validate", "fails.py", "unrelated.py", "asks.py", "asks_type.py", "raises.py", *SMALL)
+    assert list(result.statuses.values()) == [*["crashed"] * 2, *["pass" if ON_GPU else "unsupported"] * 3]
     assert "fails.py:5: assert x.dim() == 3" in result.out
 
 
@@ -160,6 +165,12 @@ def test_files_of_one_name_keep_their_own_helpers(cli, helper, source):
     assert result.statuses == {"good/torch": "pass", "bad/torch": "wrong"}
 
 
+def test_a_file_can_find_its_own_module_after_another_of_its_folder(cli):
+    plain = "from __future__ import annotations\nimport dataclasses\n@dataclasses.dataclass\nclass Plan:\n    n: int\n"
+    result = cli("validate", *(write(name, plain + HONEST) for name in ("a.py", "b.py")), *SMALL)
+    assert result.statuses == {"a": "pass", "b": "pass"}, result.out
+
+
 def test_a_files_global_settings_reach_neither_the_fixtures_nor_other_files(cli):
     settings = "torch.set_default_dtype(torch.bfloat16)\ntorch.set_grad_enabled(False)\n"
     write(
@@ -193,6 +204,35 @@ def test_an_autotuned_kernel(cli):
     assert result.rows[0]["method"] == ("graph" if ON_GPU else "")
 
 
+TRITON_BACKWARD = """
+import triton, triton.language as tl
+
+@triton.jit
+def scale(source, target, count, factor):
+    index = tl.program_id(0) * 4096 + tl.arange(0, 4096)
+    tl.store(target + index, tl.load(source + index, index < count) * factor, index < count)
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, y, factor):
+        ctx.factor = factor
+        return y.clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        result = torch.empty_like(dy)
+        scale[(triton.cdiv(dy.numel(), 4096),)](dy, result, dy.numel(), ctx.factor)
+        return result, None
+
+KERNELS = {factor: lambda x, w, eps, f=factor: Scaled.apply(rms_norm(x, w, eps), f) for factor in (1.0, 2.0)}
+"""
+
+
+def test_a_backward_pass_that_launches_triton_is_judged(cli):
+    result = cli("validate", write("k.py", HONEST + TRITON_BACKWARD), "--op", "backward", *SMALL)
+    assert result.statuses == {"k:1.0": "pass", "k:2.0": "wrong"}, result.out
+
+
 def test_a_users_own_inputs(cli):
     save_file({"x": torch.randn(2, 3, 48).bfloat16() * 1e-3, "weight": torch.randn(48)}, "mine.safetensors")
     write("no_eps.py", NO_EPS)
@@ -212,3 +252,19 @@ def test_what_the_emulator_cannot_run_is_unsupported_and_not_wrong(cli):
     write("ptx.cu", (EXAMPLES / "simple.cu").read_text().replace("for (int64_t i = threadIdx.x;", ptx, 1))
     result = cli("validate", "ptx.cu", *SMALL)
     assert result.statuses == {"ptx": "unsupported"} and "needs a GPU" in result.out
+
+
+@needs_nvcc
+def test_a_file_that_only_nvcc_rejects_did_not_build(cli):
+    source = (EXAMPLES / "simple.cu").read_text().replace("rsqrtf(", "root(")
+    write("host.cu", source.replace("constexpr", "float root(float v) { return 1 / sqrtf(v); }\nconstexpr"))
+    result = cli("validate", "host.cu", *SMALL)
+    assert result.statuses == {"host": "build_failed"} and "calling a __host__ function" in result.out
+
+
+@needs_nvcc
+@pytest.mark.skipif(ON_GPU, reason="is about the emulator")
+def test_an_nvcc_that_builds_nothing_accuses_no_file(cli, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CACHE", "cache")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-include no_such_header.h")
+    assert cli("validate", EXAMPLES / "simple.cu", *SMALL).statuses == {"simple": "pass"}

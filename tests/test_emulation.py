@@ -18,6 +18,51 @@ def test_a_file_with_every_promised_feature_passes(dtype, side_stream):
     assert judge(load_kernel(FEATURES, ON_GPU), width=1024, dtype=dtype).status == "pass"
 
 
+@pytest.fixture
+def judge_undefined(monkeypatch):
+    if ON_GPU:
+        pytest.skip("is about the emulator")
+
+    def run(fault):
+        monkeypatch.setenv("FAULT", fault)
+        return judge(load_kernel(Entry("", "file", path=str(HERE / "undefined.cu")), on_gpu=False), width=128)
+
+    return run
+
+
+@pytest.mark.parametrize("fault", ["every_thread_adds", "every_warp_adds"])
+def test_an_addition_to_shared_memory_that_is_not_atomic_is_a_race(judge_undefined, fault):
+    assert [(each.check, each.fixture) for each in judge_undefined(fault).failures] == [("race", "normal 5x128")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("bad_index", r"index 4 is outside 'float \[4\]' at .*undefined.cu:23"),
+        ("bad_pointer", "a write outside a __shared__ array"),
+        ("misaligned", "a misaligned access .* at .*undefined.cu:25"),
+        ("too_many_threads", "128 threads, over the kernel's __launch_bounds__"),
+    ],
+)
+def test_what_a_gpu_would_not_allow_is_named_and_harms_no_later_call(judge_undefined, fault, message):
+    with pytest.raises(RuntimeError, match=message):
+        judge_undefined(fault)
+    assert judge_undefined("none").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("source", "checked"),
+    [
+        ("__global__ void __launch_bounds__((N + 1) * 32, 2)\nk(int a) {", "((N + 1) * 32, 2)"),
+        ("__launch_bounds__(64) __global__ void k() {", "(64)"),
+        ("__global__ void __launch_bounds__(64) k();\nvoid host() {", None),
+        ("#define BOUNDS __launch_bounds__(64)\nvoid host() {", None),
+    ],
+)
+def test_launch_bounds_are_checked_in_their_own_kernel_alone(source, checked):
+    assert rewrite(source) == (f"{source} emulator::check_launch_bounds{checked};" if checked else source)
+
+
 def test_a_header_is_part_of_a_kernels_sources():
     assert [path.name for path in source_files(FEATURES)] == ["features.cu", "features.cuh"]
 
@@ -40,3 +85,18 @@ def test_tritons_interpreter_rounds_bf16_as_pytorch_does():
     with interpreted():
         bf16_kernel[(1,)](x, y)
     assert torch.equal(y, x.bfloat16() * x.bfloat16() + x.bfloat16())
+
+
+@triton.jit
+def scalar_kernel(x, y, eps):
+    tl.store(y, tl.load(x) + eps)
+    tl.store(y + 1, eps.to(tl.float16))
+
+
+def test_a_float_reaches_an_interpreted_kernel_as_fp32_and_bad_warps_are_refused():
+    x, y = torch.ones(1, dtype=torch.bfloat16), torch.empty(2)
+    with interpreted(), torch.cuda.device(x.device):
+        scalar_kernel[(1,)](x, y, 2.0**-12)
+        with pytest.raises(ValueError, match="num_warps is 3"):
+            scalar_kernel[(1,)](x, y, 1.0, num_warps=3)
+    assert y.tolist() == [1 + 2.0**-12, 2.0**-12]

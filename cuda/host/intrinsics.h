@@ -51,11 +51,11 @@ T __shfl_up_sync(unsigned mask, T value, int delta, int width = warpSize) {
   return emulator::shuffle(mask, value, emulator::lane() - delta, width);
 }
 
-// Only one fiber runs at a time, so every operation is atomic.
+// Only one fiber runs at a time, so an operation is atomic as long as its write cannot pause.
 template <typename T, typename V>
-T atomicExch(T* address, V value) {
-  const T old = *address;
-  *address = value;
+EMULATOR_OWN T atomicExch(T* address, V value) {
+  const T old = *address, converted = value;
+  memcpy(static_cast<void*>(address), &converted, sizeof(T));
   return old;
 }
 template <typename T, typename V>

@@ -10,10 +10,8 @@
 
 namespace emulator {
 
-constexpr size_t kDefaultSharedBytes = 48 * 1024, kMaxSharedBytes = 227 * 1024, kSharedGuardBytes = 4096;
 constexpr int kMultiprocessors = 4;  // few, so that small inputs already make persistent kernels loop
 
-alignas(1024) inline unsigned char dynamic_shared[kMaxSharedBytes + kSharedGuardBytes];
 inline size_t shared_limit = kDefaultSharedBytes;
 inline std::mutex one_launch_at_a_time;
 
@@ -49,20 +47,26 @@ struct Launch {
       report(std::to_string(shared_bytes) + " bytes of shared memory, over the limit");
     enqueue(stream);
 
-    const bool reversed = getenv("WORKBENCH_REVERSE_THREADS") != nullptr;
+    const std::string chosen = getenv("WORKBENCH_SCHEDULE") ?: "";
+    reversed = chosen == "reversed", interleaved = chosen == "interleaved";
+    find_static_shared();
     gridDim = grid, blockDim = block;
     for (uint64_t i = 0; i < blocks && fault.empty(); ++i) {
       const uint64_t b = reversed ? blocks - 1 - i : i;
       blockIdx = {unsigned(b % grid.x), unsigned(b / grid.x % grid.y), unsigned(b / grid.x / grid.y)};
-      unsigned char* const guard = dynamic_shared + shared_bytes;
-      std::fill(dynamic_shared, guard + kSharedGuardBytes, 0xff);
-      run_block(body, reversed);
-      if (std::count(guard, guard + kSharedGuardBytes, 0xff) != kSharedGuardBytes) {
-        report("a write past the end of dynamic shared memory");
-      }
+      poison_shared(shared_bytes);
+      run_block(body);
+      if (const char* overrun = shared_overrun(shared_bytes)) report(overrun);
     }
   }
 };
+
+// The rewrite puts this at the start of a kernel that has __launch_bounds__.
+inline void check_launch_bounds(unsigned limit, int = 0, int = 0) {
+  const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+  if (limit && threads > limit)
+    report("a block of " + std::to_string(threads) + " threads, over the kernel's __launch_bounds__");
+}
 
 }  // namespace emulator
 
@@ -131,6 +135,10 @@ cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute attribute, int value)
     emulator::shared_limit = std::clamp<size_t>(value, emulator::shared_limit, emulator::kMaxSharedBytes);
   }
   return cudaSuccess;
+}
+template <typename Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int, size_t) {
+  return *blocks = 1, cudaSuccess;
 }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {

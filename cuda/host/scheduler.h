@@ -1,11 +1,10 @@
 // Runs one block on the CPU. Each thread is a fiber that runs until it reaches a barrier or a shuffle.
 //
-// The schedule is as unkind as CUDA allows, so that a missing barrier gives a wrong result every time: a
-// warp runs as far as it can before the next one starts, the order can be reversed, and shared memory
-// starts as NaN.
+// The schedules are as unkind as CUDA allows. Forwards and reversed, a warp runs as far as it can before the
+// next one starts, so a missing barrier gives a wrong result. Interleaved, a thread also pauses before each
+// write to shared memory, so an addition that should have been atomic loses its terms.
 #pragma once
 
-#include <link.h>
 #include <setjmp.h>
 #include <ucontext.h>
 
@@ -15,6 +14,8 @@
 #include <memory>
 #include <string>
 #include <vector>
+
+#include "shared_memory.h"
 
 inline uint3 threadIdx, blockIdx;
 inline dim3 blockDim, gridDim;
@@ -28,7 +29,9 @@ inline void report(const std::string& what) {
   if (fault.empty()) fault = what;
 }
 
-enum class State { ready, at_barrier, at_shuffle, done };
+inline bool reversed, interleaved;
+
+enum class State { ready, paused, at_barrier, at_shuffle, done };
 
 struct Fiber {
   static constexpr size_t kStackBytes = 256 * 1024;
@@ -43,21 +46,21 @@ struct Fiber {
   uint64_t posted;  // the same, kept for the other lanes while it runs on to its next shuffle
 };
 
-inline std::vector<Fiber> fibers(1024);
-inline Fiber* current;
+inline Fiber fibers[1024];
+inline Fiber* current;  // null in host code
 inline jmp_buf scheduler;
 inline const std::function<void()>* kernel;
 
-inline int thread_rank() { return current - fibers.data(); }
+EMULATOR_OWN inline int thread_rank() { return current - fibers; }
 
 // Switches are by _longjmp, because swapcontext makes a system call each time.
-inline void wait(State state) {
+EMULATOR_OWN inline void wait(State state) {
   current->state = state;
   if (!_setjmp(current->context)) _longjmp(scheduler, 1);
 }
 
 // Runs the current fiber until it waits. A fiber serves one thread after another, on the same stack.
-inline void resume() {
+EMULATOR_OWN inline void resume() {
   threadIdx = current->index;
   if (_setjmp(scheduler)) return;
   if (current->started) _longjmp(current->context, 1);
@@ -76,7 +79,7 @@ inline void resume() {
 
 // Waits for the lanes in `mask`, and returns what lane `source` brought. A lane that took no part gives
 // NaN, where a GPU gives anything.
-inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
+EMULATOR_OWN inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
   current->mask = mask;
   current->offer = value;
   wait(State::at_shuffle);
@@ -85,11 +88,12 @@ inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
 }
 
 // Frees each set of lanes that has gathered at a shuffle. Lanes that have exited are not waited for.
-inline bool release_shuffles(Fiber* warp, int lanes) {
-  unsigned live = 0, waiting = 0;
+EMULATOR_OWN inline bool release_shuffles(Fiber* warp, int lanes) {
+  unsigned live = 0, waiting = 0, paused = 0;
   for (int lane = 0; lane < lanes; ++lane) {
     live |= unsigned{warp[lane].state != State::done} << lane;
     waiting |= unsigned{warp[lane].state == State::at_shuffle} << lane;
+    paused |= warp[lane].state == State::paused;
   }
   bool released = false;
   for (int lane = 0; lane < lanes; ++lane) {
@@ -98,11 +102,11 @@ inline bool release_shuffles(Fiber* warp, int lanes) {
     fiber.met = fiber.mask & live, fiber.posted = fiber.offer, fiber.state = State::ready;
     released = true;
   }
-  if (waiting && !released) report("a shuffle waits for a lane that is at a barrier");
+  if (waiting && !released && !paused) report("a shuffle waits for a lane that is at a barrier");
   return released;
 }
 
-inline void run_warp(Fiber* warp, int lanes, bool reversed) {
+EMULATOR_OWN inline void run_warp(Fiber* warp, int lanes) {
   do {
     for (int i = 0; i < lanes; ++i) {
       current = &warp[reversed ? lanes - 1 - i : i];
@@ -111,45 +115,30 @@ inline void run_warp(Fiber* warp, int lanes, bool reversed) {
   } while (release_shuffles(warp, lanes));
 }
 
-// __shared__ is defined as thread_local, so the library's thread-local segment is all of its static
-// shared memory.
-inline void poison_static_shared_memory() {
-  static thread_local volatile char marker;
-  marker = 0;  // the segment is allocated on first use
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* inside) {
-        for (int i = 0; i < library->dlpi_phnum; ++i) {
-          const auto& segment = library->dlpi_phdr[i];
-          const size_t offset =
-              reinterpret_cast<size_t>(inside) - reinterpret_cast<size_t>(library->dlpi_tls_data);
-          if (segment.p_type != PT_TLS || offset >= segment.p_memsz) continue;
-          memset(library->dlpi_tls_data, 0xff, segment.p_memsz);
-          return 1;
-        }
-        return 0;
-      },
-      const_cast<char*>(&marker));
+// Makes every thread that is in `state` ready, and says whether there was any.
+EMULATOR_OWN inline bool release(State state, int threads) {
+  bool any = false;
+  for (int t = 0; t < threads; ++t) {
+    if (fibers[t].state == state) fibers[t].state = State::ready, any = true;
+  }
+  return any;
 }
 
-inline void run_block(const std::function<void()>& body, bool reversed) {
+EMULATOR_OWN inline void run_block(const std::function<void()>& body) {
   const int threads = blockDim.x * blockDim.y * blockDim.z, warps = (threads + warpSize - 1) / warpSize;
   kernel = &body;
-  poison_static_shared_memory();
   for (int t = 0; t < threads; ++t) {
     Fiber& fiber = fibers[t];
     fiber.index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
     fiber.state = State::ready;
   }
-  for (bool at_barrier = true; at_barrier && fault.empty();) {
+  do {
     for (int i = 0; i < warps; ++i) {
       const int first = (reversed ? warps - 1 - i : i) * warpSize;
-      run_warp(&fibers[first], std::min(warpSize, threads - first), reversed);
+      run_warp(&fibers[first], std::min(warpSize, threads - first));
     }
-    at_barrier = false;
-    for (int t = 0; t < threads; ++t) {
-      if (fibers[t].state == State::at_barrier) fibers[t].state = State::ready, at_barrier = true;
-    }
-  }
+  } while (fault.empty() && (release(State::paused, threads) || release(State::at_barrier, threads)));
+  current = nullptr;
   if (fault.empty()) return;
   for (Fiber& fiber : fibers) fiber.started = false;  // they may have stopped half way through the kernel
 }

@@ -45,19 +45,38 @@ def check_contract(path: Path) -> None:
             raise BuildFailure(f"{name} in {path.name} takes ({' '.join(listed.split())}), but must take ({wanted})")
 
 
+def nvcc_builds(path: Path) -> bool:
+    """False if no nvcc here can build even an empty file. If it rejects this one alone, that is raised."""
+    check_contract(path)  # first, as torch's headers would keep nvcc busy for minutes
+    try:
+        load_library(gpu_recipe(path, ("90",)))
+    except EnvironmentFailure:
+        return False
+    except BuildFailure:
+        try:
+            load_library(Recipe("empty", [], _empty_source, ("90",)))
+        except (BuildFailure, EnvironmentFailure):
+            return False
+        raise
+    return True
+
+
+def _empty_source(folder: Path) -> list[Path]:
+    (folder / "empty.cu").touch()
+    return [folder / "empty.cu"]
+
+
 def _build_emulated(path: Path) -> Path:
     """Where g++ fails, the fault is the file's only if nvcc would have failed too."""
     files = with_dependencies(path)
     try:
         return load_library(emulated_recipe("file_emulated", files, [path]))
     except BuildFailure as failure:
-        try:
-            load_library(gpu_recipe(path, ("90",)))
-        except EnvironmentFailure:
-            if not any(_BEYOND_THE_EMULATOR.search(read_source(file)) for file in files):
-                raise failure from None
-        first = str(failure).partition("\n")[0]
-        raise NotImplementedError(f"it needs a GPU, as the emulator cannot build it: {first}") from None
+        if not nvcc_builds(path) and not any(_BEYOND_THE_EMULATOR.search(read_source(file)) for file in files):
+            raise
+        missing = re.search(r"undefined reference to .(\w+)", str(failure))
+        reason = f"{missing[1]} is not emulated" if missing else str(failure).partition("\n")[0]
+        raise NotImplementedError(f"it needs a GPU, as the emulator cannot build it: {reason}") from None
 
 
 def _raise_any_error(library: ctypes.CDLL, on_gpu: bool) -> None:
@@ -66,12 +85,14 @@ def _raise_any_error(library: ctypes.CDLL, on_gpu: bool) -> None:
             raise RuntimeError(f"CUDA error: {library.cudaGetErrorString(code).decode()}")
     elif fault := library.emulator_finish().decode():
         kinds = {"stream": Misbehaviour, "unsupported": NotImplementedError}
-        raise kinds.get(fault.partition(":")[0], RuntimeError)(fault)
+        kind = kinds.get(fault.partition(":")[0])
+        raise kind(fault) if kind else RuntimeError(f"CUDA error, emulated: {fault}")
 
 
 def _call(library: ctypes.CDLL, entries: dict[torch.dtype, Any], x: Tensor, weight: Tensor, eps: float) -> Tensor:
     if x.dtype not in entries:
-        raise NotImplementedError(f"it does not export {ENTRY_POINTS[x.dtype]}")
+        missing = [name for dtype, name in ENTRY_POINTS.items() if dtype not in entries]
+        raise NotImplementedError(f"it does not export {' or '.join(missing)}")
     if x.requires_grad:
         raise NotImplementedError("a .cu file enters the forward op alone")
     x, width = x.contiguous(), x.shape[-1]

@@ -1,4 +1,4 @@
-"""Makes CUDA sources fit for g++ and cuda/host/. Only two constructs need more than a header."""
+"""Makes CUDA sources fit for g++ and cuda/host/. Only three constructs need more than a header."""
 
 import re
 import shlex
@@ -13,6 +13,9 @@ from workbench.kernels.sources import CUDA, emulator_sources, read_source
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 _DYNAMIC_SHARED = re.compile(r"extern\s+([^;{}]*?)__shared__\s+([^;{}]*?)(\w+)\s*\[\s*\]\s*;")
 _ALIGNMENT = re.compile(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
+_BOUNDED_KERNEL = re.compile(
+    r"^(?![ \t]*#).*?__launch_bounds__\s*(\((?:[^()\n]|\([^()\n]*\))*\))[^;{}#]*\)[\s\\]*\{", re.MULTILINE
+)
 _TEMPLATE_ARGUMENTS = r"<(?:[^<>;{}]|<(?:[^<>;{}]|<[^<>;{}]*>)*>)*>"
 _LAUNCH = re.compile(rf"([\w:#]+\s*(?:{_TEMPLATE_ARGUMENTS})?[\s\\]*)<<<([^;]*?)>>>([\s\\]*)\(")
 
@@ -31,7 +34,7 @@ def without_comments(source: str) -> str:
 
 
 def rewrite(source: str) -> str:
-    """Replaces `kernel<<<...>>>(...)` and `extern __shared__`, and keeps every line at its number."""
+    """Handles `kernel<<<...>>>(...)`, `extern __shared__` and `__launch_bounds__`. Every line keeps its number."""
     # A main() left over from testing is dropped, and with it calls that the emulator may lack.
     text = re.sub(r"\bint +main *\(", "static int unused_main(", without_comments(source))
     text = _DYNAMIC_SHARED.sub(
@@ -40,6 +43,7 @@ def rewrite(source: str) -> str:
         ),
         text,
     )
+    text = _BOUNDED_KERNEL.sub(r"\g<0> emulator::check_launch_bounds\1;", text)
     while launch := _LAUNCH.search(text):
         end = _closing_parenthesis(text, launch.end())
         call = f"{launch[1]}{launch[3]}({text[launch.end() : end]}"
@@ -86,8 +90,8 @@ def emulated_recipe(name: str, files: Sequence[Path], units: Sequence[Path]) -> 
         cflags=[
             *("-O1", "-w", "-DWORKBENCH_EMULATED", "-fno-strict-aliasing"),
             *(shlex.quote(f"-I{path}") for path in (CUDA / "host", headers, "beside")),
-            # A misaligned access stops a GPU, so it must stop the emulator too.
-            *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
+            # g++ then calls cuda/host/hooks.h at a misaligned access, at a bad index, and before each write.
+            *("-fsanitize=alignment,bounds,thread", "--param=tsan-instrument-func-entry-exit=0"),
             "-U_FORTIFY_SOURCE",  # which forbids a jump to another stack
             "-fno-gnu-unique",  # or two libraries would share their shared memory
         ],

@@ -23,7 +23,7 @@ from triton.runtime.jit import JITFunction
 from workbench.errors import EnvironmentFailure
 
 Builder, Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
-_cast, _patch_tensor = Builder.cast_impl, interpreter._patch_lang_tensor
+_cast, _patch_tensor, _convert = Builder.cast_impl, interpreter._patch_lang_tensor, interpreter._implicit_cvt
 
 
 def _widen(value: Any) -> Any:
@@ -59,6 +59,13 @@ def _patch_tensor_for_numpy_2(tensor: Any, scope: Any) -> None:
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
+def _as_argument(value: Any) -> Any:
+    """A compiled kernel gets a float as an fp32 scalar. The interpreter would leave it a Python number."""
+    if isinstance(value, float):
+        return tl.tensor(Handle(np.array([value], dtype=np.float32), tl.float32), tl.float32)
+    return _convert(value)
+
+
 @functools.cache
 def _twin(function: Callable[..., Any]) -> Any:
     return interpreter.InterpretedFunction(function)
@@ -91,6 +98,8 @@ def _libdevice_stand_ins(names: dict[str, Any]) -> dict[str, Any]:
 
 
 def _launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    if (warps := kwargs.get("num_warps") or 4).bit_count() != 1:
+        raise ValueError(f"num_warps is {warps}, but must be a power of 2")
     # The interpreter swaps Triton's builtins for its own, in `tl` and in `tl.core`, but only in the one
     # that the running function imports. Triton's own functions, such as tl.sum, import the other.
     scope = interpreter._patch_lang(tl.standard.sum.fn)
@@ -119,6 +128,9 @@ _PATCHES: list[tuple[Any, str, Any]] = [
     (JITFunction, "__call__", _call),
     (Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # nothing emulated has a time: take the first config
     (interpreter, "_patch_lang_tensor", _patch_tensor_for_numpy_2),
+    (interpreter, "_implicit_cvt", _as_argument),
+    # `with torch.cuda.device(x.device)` is how a launcher picks its GPU. With an index of -1 it does nothing.
+    (torch.cuda.device, "__init__", lambda self, device: setattr(self, "idx", -1)),
     (tl.extra, "libdevice", _Libdevice()),
     (tl.extra.cuda, "libdevice", _Libdevice()),
     (Builder, "cast_impl", _cast_to_nearest),

@@ -10,10 +10,13 @@ from unittest.mock import patch
 import workbench
 from workbench.kernels import cuda_file, peers, python_file, pytorch
 from workbench.kernels.backends import backend
-from workbench.kernels.kernel import Kernel
+from workbench.kernels.kernel import Context, Kernel
 from workbench.kernels.registry import Entry
 
-_BOTH_THREAD_ORDERS = (nullcontext, lambda: patch.dict(os.environ, WORKBENCH_REVERSE_THREADS="1"))
+
+def _schedule(name: str) -> Context:
+    """One of those in cuda/host/scheduler.h."""
+    return lambda: patch.dict(os.environ, WORKBENCH_SCHEDULE=name)
 
 
 def load_kernel(entry: Entry, on_gpu: bool, rounding: str = "once") -> Kernel:
@@ -32,4 +35,6 @@ def load_kernel(entry: Entry, on_gpu: bool, rounding: str = "once") -> Kernel:
         kernel = Kernel({"rms_norm": norm, "add_rms_norm": peers.add_then(norm)})
     else:
         kernel = peers.load(entry.name, on_gpu, weight_offset, round_first)
-    return replace(kernel, schedules=_BOTH_THREAD_ORDERS) if entry.is_cuda and not on_gpu else kernel
+    if entry.is_cuda and not on_gpu:
+        return replace(kernel, schedules=(nullcontext, _schedule("reversed")), interleaved=_schedule("interleaved"))
+    return kernel

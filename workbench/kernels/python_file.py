@@ -15,7 +15,7 @@ from torch import Tensor
 
 from workbench.errors import BuildFailure, is_environmental, wants_gpu
 from workbench.kernels.interpreter import interpreted
-from workbench.kernels.kernel import Function, Kernel
+from workbench.kernels.kernel import Context, Function, Kernel
 from workbench.kernels.sources import checksum, with_dependencies
 from workbench.kernels.surroundings import Surroundings
 
@@ -27,11 +27,12 @@ def _import(path: Path) -> tuple[ModuleType, Surroundings]:
     files, surroundings = with_dependencies(path), Surroundings(path.parent)
     name = f"workbench_file_{checksum(files)[:16]}_{len(sys.modules)}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
-    module = sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
     module.__file__ = str(path)
     sys.dont_write_bytecode = True  # bytecode is keyed by the second, and a quick edit would be missed
     try:
         with surroundings.importing():
+            sys.modules[name] = module  # not sooner, or it would leave with the previous file of its folder
             loader.exec_module(module)
     except Exception as error:
         if is_environmental(error) or wants_gpu(error) or isinstance(error, NotImplementedError):
@@ -66,11 +67,11 @@ def _entry_points(variant: Function) -> tuple[str, ...]:
     return ("add_rms_norm",) if len(required) == 4 else ("rms_norm",)
 
 
-def _with_plain_inputs(function: Function, surroundings: Surroundings, on_gpu: bool) -> Function:
+def _with_plain_inputs(function: Function, surroundings: Surroundings, setting: Context) -> Function:
     """Gives it contiguous 2-D tensors. On a strided view the copy is part of its time, as in a model."""
 
     def call(x: Tensor, *others: Any) -> Any:
-        with nullcontext() if on_gpu else interpreted(), surroundings.calling():
+        with setting(), surroundings.calling():
             if x.dim() == 2:
                 return function(x, *others)
             rows = [t.reshape(-1, x.shape[-1]).contiguous() if getattr(t, "ndim", 0) > 2 else t for t in (x, *others)]
@@ -89,4 +90,6 @@ def load(path: Path, key: str | None, on_gpu: bool) -> Kernel:
         functions = dict.fromkeys(_entry_points(variant), variant)
     if not functions:
         raise BuildFailure(f"{path.name} defines none of rms_norm(x, weight, eps), add_rms_norm and KERNELS")
-    return Kernel({name: _with_plain_inputs(function, surroundings, on_gpu) for name, function in functions.items()})
+    setting: Context = nullcontext if on_gpu else interpreted
+    calls = {name: _with_plain_inputs(function, surroundings, setting) for name, function in functions.items()}
+    return Kernel(calls, setting=setting)

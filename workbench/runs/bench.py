@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from workbench.errors import EnvironmentFailure, declines
-from workbench.kernels import python_file
+from workbench.kernels import cuda_file, python_file
 from workbench.kernels.backends import choose
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.loading import load_kernel
@@ -75,6 +75,13 @@ def _kernel(job: Job, entry: Entry, rounding: str) -> Kernel:
 
 def build(job: Job, entry: Entry, rounding: str) -> None:
     _kernel(job, entry, rounding)
+
+
+def build_for_a_gpu(job: Job, entry: Entry) -> None:
+    """g++ takes files that no GPU could run, such as a kernel that calls a host function. nvcc does not."""
+    if not ON_GPU:
+        with watching(entry.name, " while nvcc built it", building=True):
+            cuda_file.nvcc_builds(Path(job.locate(entry).path).resolve())
 
 
 def _make_trials(job: Job, case: Case) -> list[Trial]:

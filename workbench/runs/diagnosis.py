@@ -1,8 +1,11 @@
 """From an exception to a verdict: whose fault it is, and where in the user's code it arose."""
 
+import ast
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from workbench.errors import BuildFailure, EnvironmentFailure, causes, declines, is_environmental, wants_gpu
@@ -18,6 +21,22 @@ def _users_frames(error: BaseException) -> Iterator[traceback.FrameSummary]:
         path = Path(frame.filename)
         if path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, libraries)):
             yield frame
+
+
+def _failed_conditions(error: BaseException) -> Iterator[str]:
+    """The test of the `assert`, or of the `if` above the `raise`, at which the user's code stopped."""
+    for frame in [each for each in _users_frames(error) if each.filename.endswith(".py")][-1:]:
+        with suppress(SyntaxError):  # the file has been edited since
+            for node in ast.walk(ast.parse(Path(frame.filename).read_bytes())):
+                match node:
+                    case (ast.Assert(test) as stop) | ast.If(test, [*_, ast.Raise() as stop]):
+                        if stop.lineno <= (frame.lineno or 0) <= (stop.end_lineno or 0):
+                            yield ast.unparse(test)
+
+
+def _insists_on_cuda(error: BaseException, message: str) -> bool:
+    tests = " ".join(_failed_conditions(error))
+    return "is_cuda" in message or bool(re.search(r"is_cuda|'cuda|cuda\.is_available", tests))
 
 
 def summarize(error: BaseException) -> str:
@@ -41,7 +60,7 @@ def diagnose(error: BaseException) -> Verdict:
         return Verdict("environment", message)
     if declines(error):
         return Verdict("unsupported", message)
-    if wants_gpu(error) or ("is_cuda" in message and not torch.cuda.is_available()):
+    if wants_gpu(error) or (not torch.cuda.is_available() and _insists_on_cuda(error, message)):
         return Verdict("unsupported", f"it asks for a GPU, and there is none: {message.splitlines()[-1]}")
     is_compilers = any(kind.__name__ in _COMPILERS for kind in type(error).__mro__)
     return Verdict("build_failed" if is_compilers else "crashed", message)

@@ -71,6 +71,13 @@ def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Ve
     return replace(plan, kernels=tuple(entries)), unloadable
 
 
+def _build(entries: Sequence[Entry], rounding: str, job: Job, pool: Pool) -> dict[str, Verdict]:
+    """The verdicts on those that cannot be loaded. Where both of a file's builds fail, the first says why."""
+    builds = [(entry, pool.submit(attempt, "build", job, entry, rounding)) for entry in entries]
+    builds += [(e, pool.submit(attempt, "build_for_a_gpu", job, e)) for e in entries if e.path and e.is_cuda]
+    return {entry.name: verdict for entry, build in reversed(builds) if (verdict := build.result())}
+
+
 def _without_sanitizer(plan: Plan, machines: Sequence[Machine]) -> tuple[Plan, tuple[str, ...]]:
     cases = tuple(case for case in plan.cases if case.kind != "sanitize")
     if cases == plan.cases or (all(machine.card for machine in machines) and find_tool("compute-sanitizer")):
@@ -126,9 +133,8 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
     left = [case for case in plan.cases if case not in run.records]
 
     progress("building", len(run.records), len(plan.cases))
-    to_build = [entry for entry in plan.kernels if left and entry.name not in unloadable]
-    builds = {entry.name: pool.submit(attempt, "build", job, entry, left[0].rounding) for entry in to_build}
-    unloadable |= {name: verdict for name, build in builds.items() if (verdict := build.result())}
+    if to_build := [entry for entry in plan.kernels if left and entry.name not in unloadable]:
+        unloadable |= _build(to_build, left[0].rounding, job, pool)
 
     for kinds in (["fixtures"], ["sanitize"], ["shape", "captured"]):
         _run_cases([case for case in left if case.kind in kinds], job, unloadable, pool, file, progress)

@@ -103,7 +103,7 @@ class GuardedAllocations(TorchDispatchMode):
     def overrun(self) -> str | None:
         for raw, guard, shape in self._guarded:
             for side, band in (("past the end", raw[-guard:]), ("before the start", raw[:guard])):
-                if count := int((band != _OUTPUT_GUARD).sum()):
+                if count := int(torch.count_nonzero(band ^ _OUTPUT_GUARD)):
                     return f"it changed {count} bytes {side} of a {'x'.join(map(str, shape))} tensor"
         return None
 

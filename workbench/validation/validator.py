@@ -32,6 +32,7 @@ class _Examination:
 
     def __init__(self, kernel: Kernel, op: Op, before_call: Callable[[str], None]) -> None:
         self.function, self.op, self.before_call = kernel.function(op.entry_point), op, before_call
+        self.setting, self.interleaved = kernel.setting, kernel.interleaved
         self.buffers: dict[torch.Size, InputBuffers] = {}
         self.earlier: tuple[Tensor, ...] = ()
 
@@ -51,7 +52,7 @@ class _Examination:
         self.before_call(trial.name)
         if settle:
             torch.cuda.synchronize()
-        with guard_allocations(x.device, settle) as allocations:
+        with self.setting(), guard_allocations(x.device, settle) as allocations:
             call = self.op.bind(self.function, inputs)
             if after_nan:  # between binding and calling, as binding may run another kernel
                 self.op.bind(self.function, inputs.map_rows(lambda rows: rows * torch.nan))()
@@ -108,6 +109,15 @@ class _Examination:
         failure = self.run(trial, delayed=trial.inputs.x.is_cuda, after_nan=True).comparison.failure
         return failure and replace(failure, check="state", detail=f"right after a call on NaN: {failure.detail}")
 
+    def find_races(self, trial: Trial) -> Failure | None:
+        """Threads that run one after another get `total += mine` right, where a GPU's would lose terms."""
+        if self.interleaved is None:
+            return None
+        with self.interleaved():
+            failure = self.run(trial).comparison.failure
+        when = "when threads take turns at shared memory, as if an atomicAdd or a barrier were missing"
+        return failure and replace(failure, check="race", detail=f"{when}: {failure.detail}")
+
     def is_batch_invariant(self, trial: Trial, whole: _Outcome) -> bool | None:
         """Whether the last rows have the same bits when they are all there is."""
         last_rows = replace(trial, inputs=trial.inputs.map_rows(lambda tensor: tensor[-FIXTURE_ROWS:]))
@@ -161,8 +171,8 @@ def validate(
     if not failures:
         last = ran[-1]
         failure, repeatable = exam.repeat(last, last_outcome)
-        if not failure and (small := [trial for trial in ran if _is_small(trial.inputs.x)]):
-            failure = exam.find_leftovers(small[-1])
+        if not failure and (small := [trial for trial in ran if trial.check == "values" and _is_small(trial.inputs.x)]):
+            failure = exam.find_leftovers(small[-1]) or exam.find_races(small[-1])
         if failure:
             failures.append(failure)
         elif last.inputs.x.dim() == 2 and len(last.inputs.x) > FIXTURE_ROWS:
