@@ -39,6 +39,12 @@ def test_a_crash_an_exit_or_a_hang_costs_one_kernel_its_verdict(cli):
     assert all(is_gone(int(pid)) for pid in Path("pids").read_text().split())
 
 
+def test_a_process_that_dies_after_a_kernel_has_returned_does_not_end_the_run(cli):
+    write("late.py", doing("sys.modules['workbench.runs.bench'].machine = os.abort"))
+    result = cli("validate", "late.py", "--only", "torch", *SMALL)
+    assert (result.status, result.statuses["torch"]) == (0, "pass"), result.err
+
+
 def test_running_out_of_memory_is_not_the_kernels_fault_and_is_tried_again(cli):
     write("hungry.py", doing("os.path.exists('enough') or x.new_empty(1 << 45)"))
     result = cli("validate", "hungry.py", *SMALL)

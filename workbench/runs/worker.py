@@ -86,11 +86,9 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             process.wait(10)
         code = process.returncode or 0
-        causes = {
-            -signal.SIGKILL: "killed, most likely for lack of memory",
-            -signal.SIGILL: "a misaligned access or a trap",
-        }
-        how = causes.get(code) or (signal.strsignal(-code) if code < 0 else f"exit status {code}")
+        how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        if code == -signal.SIGKILL:
+            how = "killed, most likely for lack of memory"
         status = "environment" if busy.kernel is None or code == -signal.SIGKILL else "crashed"
         return Fault(busy.kernel, Verdict(status, f"the process ended ({how}){busy.where}{self._last_words()}"), True)
 
@@ -131,8 +129,8 @@ class Worker:
         except Fault as death:
             had_company = bool(self._guests - {death.kernel})
             self.stop()
-            if death.verdict.status == "crashed" and had_company and function != "time":
-                # An earlier kernel may have damaged the process. Blame this one only if it crashes alone.
+            if (death.verdict.status == "crashed" or death.kernel is None) and had_company and function != "time":
+                # An earlier kernel may have damaged the process. Blame this one, or the machine, only if it dies alone.
                 return self.call(function, *arguments, timeout=timeout)
             raise
         if isinstance(reply, NeedsEager) or (isinstance(reply, Fault) and reply.spoils_process):
