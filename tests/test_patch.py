@@ -62,7 +62,7 @@ def test_an_unknown_norm_is_left_alone_and_named():
 
     model = torch.nn.Sequential(torch.nn.RMSNorm([2, 8]), Scaled(8), torch.nn.LayerNorm(8)).to(DEVICE)
     stock, result = model(x := randn(3, 2, 8)), patch(model, "cuda_fused")
-    assert str(result) == "1 norms (RMSNorm) run on cuda_fused; left alone: 1 (Scaled), 2 (LayerNorm)"
+    assert str(result) == "1 norms (RMSNorm) run on cuda_fused; left alone: Scaled at '1', LayerNorm at '2'"
     torch.testing.assert_close(model(x), stock)
 
 

@@ -52,7 +52,7 @@ def _record_file(entry: Entry, question: Question) -> Path:
     binary = load_library(_recording(recipe, _RUNTIME))
     library, dtype = ctypes.CDLL(str(binary)), DTYPES[question.dtype]
     if dtype not in (functions := cuda_file.entry_points(library)):
-        raise NotImplementedError(f"it does not export {cuda_file.ENTRY_POINTS[dtype]}")
+        raise NotImplementedError(f"it does not export {cuda_file.ENTRY_POINTS[dtype]}; choose another --dtype")
     library.assume_multiprocessors(question.target.multiprocessors)
     functions[dtype](_SOMEWHERE, _SOMEWHERE, _SOMEWHERE, question.shape.rows, question.shape.width, 1e-6, None)
     return binary

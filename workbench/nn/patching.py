@@ -121,7 +121,7 @@ class Patch:
 
     def __str__(self) -> str:
         classes = ", ".join(dict.fromkeys(self.replaced.values())) or "none that patch knows"
-        left = ", ".join(f"{name or 'the model itself'} ({kind})" for name, kind in self.skipped.items())
+        left = ", ".join(f"{kind} at {repr(name) if name else 'the top'}" for name, kind in self.skipped.items())
         return f"{len(self.replaced)} norms ({classes}) run on {self.kernel}" + (
             f"; left alone: {left}" if left else ""
         )

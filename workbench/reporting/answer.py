@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
+from textwrap import shorten
 
 from workbench.kernels.registry import Entry
 from workbench.reporting.results import CaseResult, by_card, passed_nothing, statuses, verdicts_of
@@ -106,7 +107,8 @@ def _left_out(run: Run) -> Iterator[str]:
         parts = [f"all of {dtype}" for dtype in whole] + [str(case) for case, _ in declined if case.dtype not in whole]
         listed = ", ".join(parts[:4]) + (f" and {len(parts) - 4} more" if len(parts) > 4 else "")
         subject = f"{entry.name} passed nothing" if entry.name in nothing else f"Left out for {entry.name}"
-        yield f"{subject}: {listed} ({declined[0][1].partition(chr(10))[0][:200]})."
+        reason = declined[0][1].partition("\n")[0]
+        yield f"{subject}: {listed} ({shorten(reason, 300, placeholder=' ...')})."
 
 
 def _sanitized(run: Run) -> Iterator[str]:
