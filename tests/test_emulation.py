@@ -100,3 +100,27 @@ def test_a_float_reaches_an_interpreted_kernel_as_fp32_and_bad_warps_are_refused
         with pytest.raises(ValueError, match="num_warps is 3"):
             scalar_kernel[(1,)](x, y, 1.0, num_warps=3)
     assert y.tolist() == [1 + 2.0**-12, 2.0**-12]
+
+
+def described(element, shape):
+    tensor = tl.tensor("handle", tl.block_type(element, shape))
+    return {name: repr(value) for name, value in [*vars(tensor).items(), *vars(tensor.type).items()]}
+
+
+def test_cached_types_are_those_that_triton_makes():
+    elements = [tl.int1, tl.int32, tl.uint32, tl.bfloat16, tl.float16, tl.pointer_type(tl.float16)]
+    elements.append(tl.pointer_type(tl.float16, const=True))
+    shapes = [[4], [4, 1], [1, 4], [tl.constexpr(8), 4], tl.tuple([2, 4]), tl.tuple([tl.constexpr(16)])]
+    pairs = [(element, shape) for element in elements for shape in shapes]
+    own = [described(*pair) for pair in pairs]
+    with interpreted():
+        assert [described(*pair) for pair in pairs + pairs] == own + own
+
+
+@pytest.mark.parametrize("shape", [[4.0], [3], [], (4,), [1 << 21]], ids=repr)
+def test_a_shape_that_triton_refuses_is_refused_every_time(shape):
+    with interpreted():
+        tl.block_type(tl.float32, [4])
+        for _ in range(2):
+            with pytest.raises((TypeError, ValueError, AssertionError)):
+                tl.block_type(tl.float32, shape)

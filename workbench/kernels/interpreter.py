@@ -1,4 +1,4 @@
-"""Runs Triton kernels on the CPU, in Triton's interpreter. All use of Triton's private API is here.
+"""Runs Triton kernels on the CPU, in Triton's interpreter. Its private API is used here and in interpreter_caches.py.
 
 TRITON_INTERPRET=1 works only before Triton is imported, which `import transformers` may already have done,
 and such a process can never compile. So `interpreted()` reroutes launches for the length of a `with` block.
@@ -21,6 +21,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from workbench.errors import EnvironmentFailure
+from workbench.kernels.interpreter_caches import CACHES
 
 Builder, Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
 _cast, _patch_tensor, _convert = Builder.cast_impl, interpreter._patch_lang_tensor, interpreter._implicit_cvt
@@ -138,6 +139,7 @@ _PATCHES: list[tuple[Any, str, Any]] = [
     *((Builder, name, _in_fp32(getattr(Builder, name))) for name in ("unary_op", "binary_op", "create_fma")),
     # Overflow checks that only Triton's debug mode reads. They take over half of the interpreter's time.
     (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
+    *CACHES,
     # tl.sum(x) can be written x.sum(), for which the method must bind as a plain function does.
     *(
         (tl.tensor, name, _as_method(member))
