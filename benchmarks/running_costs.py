@@ -47,8 +47,9 @@ def commands(folder: Path, keep: str | None, more: bool) -> Iterator[list[str]]:
     def command(label: str, *arguments: str, out: str | None = None) -> list[str]:
         return measure(label, "-m", "workbench", *arguments, "--out", out or tempfile.mkdtemp(dir=folder))
 
-    label, _, memory = measure("import torch", "-c", "import time, torch; time.sleep(0.6)")
-    yield [label, "", memory]
+    # Its time is a yardstick for the CPU. Its memory is seen only if it lingers.
+    label, seconds, _ = measure("import torch", "-c", "import torch")
+    yield [label, seconds, measure(label, "-c", "import time, torch; time.sleep(0.6)")[2]]
     yield measure("--help", "-m", "workbench", "--help")
     yield command("validate examples/simple.cu", "validate", "examples/simple.cu")
     yield command("compare", "compare", out=keep)
