@@ -25,7 +25,6 @@ from workbench.triton_kernels.row import (
     row_sum,
     store,
     take_rows,
-    without_layout,
 )
 
 
@@ -99,8 +98,6 @@ def backward_kernel(
         else:
             squares = chunk_sum(chunk_sums, 2 * row, row < rows, chunks, CHUNKS)
             products = chunk_sum(chunk_sums, 2 * row + 1, row < rows, chunks, CHUNKS)
-            if CHUNKS > 1:  # or the compiler would give each thread a whole tile of rstd
-                squares, products = without_layout(squares), without_layout(products)
         # With eps = 0 a row past the last would add 0 * infinity to dw.
         rstd = tl.where(row < rows, tl.rsqrt(squares * inverse_width + eps), 0.0)
         slope = products * inverse_width * rstd  # mean(g * x * rstd)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from workbench.triton_kernels.forward import read_input, sum_squares, write_output
 from workbench.triton_kernels.plan import SIZES, Columns, Plan, cut_columns, power_of_two
-from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load_factor, load_x, take_rows, without_layout
+from workbench.triton_kernels.row import body_tile, chunk_sum, edge_tile, load_factor, load_x, take_rows
 
 
 @triton.jit(do_not_specialize=SIZES)
@@ -50,10 +50,7 @@ def normalize_kernel(
     if RAGGED:
         edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
         edge_values, edge_factor = load_x(x, edges), load_factor(weight, edges, WEIGHT_OFFSET)
-    total = chunk_sum(sums, row, row < rows, chunks, CHUNKS)
-    if RAGGED and CHUNKS >= 4 and CHUNKS <= 64:  # for these the compiler would give each thread a whole tile of rstd
-        total = without_layout(total)
-    rstd = tl.rsqrt(total * inverse_width + eps)
+    rstd = tl.rsqrt(chunk_sum(sums, row, row < rows, chunks, CHUNKS) * inverse_width + eps)
 
     write_output(y, body, values, factor, rstd, ROUND_FIRST)
     if RAGGED:

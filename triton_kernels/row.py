@@ -121,4 +121,7 @@ def chunk_sum(sums, index, mask, chunks, CHUNKS: tl.constexpr):
     if CHUNKS > BLOCK:
         for first in range(BLOCK, chunks, BLOCK):
             parts += tl.load(start + first + chunk, mask[:, None] & (first + chunk < chunks), 0.0)
-    return tl.sum(parts, axis=1)
+    total = tl.sum(parts, axis=1)
+    if CHUNKS > 1:  # or the compiler may give each thread a whole tile of rstd
+        total = without_layout(total)
+    return total
