@@ -7,6 +7,8 @@ from workbench.explaining.counters import parse_counters
 from workbench.explaining.facts import Counters
 from workbench.explaining.machine_code import accesses
 from workbench.kernels.toolchain import find_tool
+from workbench.runs.job import Fault
+from workbench.validation.verdict import Verdict
 
 
 def row(text, label):
@@ -78,3 +80,12 @@ def test_reading_ncus_log():
         f'"0","{n}","{v}"\n' for n, v in values.items()
     )
     assert parse_counters(log) == [Counters(1e6, 2000, 50.5, 80)]
+
+
+def test_a_failure_of_the_machine_names_no_kernel(cli, monkeypatch):
+    def fail(*_):
+        raise Fault(None, Verdict("environment", "no answer under ncu"))
+
+    monkeypatch.setattr("workbench.cli.explain._explain", fail)
+    result = cli("explain", "cuda_fused")
+    assert (result.status, result.err) == (3, "error: no answer under ncu\n")

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import pytest
@@ -49,6 +50,17 @@ def test_a_race_that_changes_no_output_is_found(cli, partner, status, words):
     write("racy.cu", (EXAMPLES / "simple.cu").read_text().replace("total = 0.0f;", f"total = 0.0f;\n{race}"))
     result = cli("validate", "racy.cu", "--sanitize", *SMALL)
     assert result.status == status and words in result.out, result.out
+
+
+@needs_sanitizer
+def test_a_worker_that_is_slow_to_start_is_still_checked(tmp_path, monkeypatch):
+    """On a busy machine, importing torch outlasts the 10 s for which the tool waits by default."""
+    write(tmp_path / "sitecustomize.py", "import sys, time\nif 'workbench.runs.serve' in sys.orig_argv: time.sleep(12)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    entry = OURS["triton_fused"]
+    job = Job("forward", 0, None, 300, {}, {entry.name: source_checksum(entry)})
+    verdict = sanitize(job, Case("sanitize", "fp32", Shape(0, 256), EPS), entry)
+    assert (verdict.status, verdict.message) == ("pass", ""), verdict
 
 
 STAND_IN = """#!/bin/sh
@@ -112,6 +124,13 @@ def test_a_tool_that_never_finishes_is_no_fault_of_the_kernel(under_a_stand_in):
     """The kernel hangs in the stand-in's place."""
     verdict = under_a_stand_in(doing("time.sleep(600)"), timeout=1, memcheck="")
     assert verdict.status == "environment" and "memcheck did not finish: no answer after 1 s on 5x8" in verdict.message
+
+
+def test_a_tool_that_holds_the_worker_before_any_kernel_runs_is_given_up_on(under_a_stand_in, tmp_path, monkeypatch):
+    write(tmp_path / "tool", "#!/bin/sh\nsleep 600")
+    monkeypatch.setattr("workbench.runs.worker._TOOL_SECONDS", 1)
+    verdict = under_a_stand_in()
+    assert (verdict.status, verdict.message) == ("environment", "no answer after 1 s under tool")
 
 
 @pytest.mark.skipif(bool(HAS_SANITIZER), reason="needs a machine without it")

@@ -73,7 +73,8 @@ def run(options: Namespace) -> int:
         _explain(options, entries, worker, folder)
     except Fault as fault:
         kinds = {"environment": errors.EnvironmentFailure, "unsupported": errors.UsageError}
-        raise kinds.get(fault.verdict.status, errors.BuildFailure)(f"{fault.kernel}: {fault.verdict.message}") from None
+        message = ": ".join(filter(None, [fault.kernel, fault.verdict.message]))
+        raise kinds.get(fault.verdict.status, errors.BuildFailure)(message) from None
     finally:
         worker.stop()
         if not any(folder.iterdir()) and not options.out:

@@ -32,6 +32,8 @@ def _run_under(
 ) -> tuple[Verdict, str]:
     """How the kernel's calls ended, and the tool's log."""
     options = f"--tool {tool} --target-processes application-only --report-api-errors no --print-limit 3"
+    # The tool would wait 10 s for the first CUDA call, and a worker that makes it later would hang there.
+    options += " --launch-timeout 0"
     # Without PyTorch's cache each tensor is an allocation of its own, whose ends the tool knows.
     # Without padding, a read past one end could land in the next allocation and pass.
     options += " --padding 512" if tool == "memcheck" else ""

@@ -1,5 +1,6 @@
 """A process in which kernels run, seen from outside. It is started on demand, and again after it dies."""
 
+import math
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from workbench.runs.job import Busy, Fault, NeedsEager
 from workbench.validation.verdict import Verdict
 
 BUILD_SECONDS = 900  # a compiler is not a kernel, so a short --timeout does not apply to it
+_TOOL_SECONDS = 300  # the bench's own work has no limit, except under a tool, which may hold a process for ever
 
 
 class Worker:
@@ -26,6 +28,7 @@ class Worker:
         self, service: str = "workbench.runs.bench", prefix: Sequence[str] = (), env: Mapping[str, str] | None = None
     ) -> None:
         self._command = [*prefix, sys.executable, "-P", "-m", "workbench.runs.serve", service]
+        self._tool = os.path.basename(prefix[0]) if prefix else None
         self._env = dict(env or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
@@ -99,10 +102,7 @@ class Worker:
         try:
             self._requests.send((function, arguments))
             while True:
-                limit = max(timeout, BUILD_SECONDS) if busy.building else timeout
-                if not self._wait(process, None if busy.kernel is None else limit):
-                    status = "environment" if busy.building else "timeout"
-                    raise Fault(busy.kernel, Verdict(status, f"no answer after {limit:g} s{busy.where}"), True)
+                self._await_reply(process, busy, timeout)
                 reply = self._replies.recv()
                 if not isinstance(reply, Busy):
                     return reply
@@ -111,16 +111,20 @@ class Worker:
         except (EOFError, OSError):
             raise self._death(process, busy) from None
 
-    def _wait(self, process: subprocess.Popen[bytes], limit: float | None) -> bool:
-        """Whether a reply came in time. A child of a dead worker may hold the pipe open, so look at both."""
+    def _await_reply(self, process: subprocess.Popen[bytes], busy: Busy, timeout: float) -> None:
+        """A child of a dead worker may hold the pipe open, so look at the process too."""
+        limit, status, where = timeout, "timeout", busy.where
+        if busy.kernel is None:
+            limit, status, where = _TOOL_SECONDS if self._tool else math.inf, "environment", f" under {self._tool}"
+        elif busy.building:
+            limit, status = max(timeout, BUILD_SECONDS), "environment"
         waited = 0.0
         while not self._replies.poll(0.25):
             waited += 0.25
             if process.poll() is not None:
                 raise EOFError
-            if limit is not None and waited >= limit:
-                return False
-        return True
+            if waited >= limit:
+                raise Fault(busy.kernel, Verdict(status, f"no answer after {limit:g} s{where}"), True)
 
     def call(self, function: str, *arguments: Any, timeout: float = BUILD_SECONDS) -> Any:
         """Returns what the function returns and raises what it raises. A crash or a hang is a Fault."""
