@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -25,6 +26,7 @@ def test_a_wrong_kernel_fails_the_check_that_is_meant_for_it(wrong):
     verdict = judge(wrong.load(), wrong.op)
     assert verdict.status == "wrong"
     assert {failure.check for failure in verdict.failures} & set(wrong.checks.split())
+    assert "FAULT" not in os.environ  # or the workers of later tests would inherit it
 
 
 @pytest.mark.parametrize("language", ["CUDA", "Triton"])

@@ -1,9 +1,10 @@
 """Every wrong kernel, with the check that must catch it. benchmarks/wrong_kernels.py tabulates the same set."""
 
 import functools
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import pytest
 
 from tests.helpers import DEVICE, EPS, ON_GPU
 from tests.kernels import faulty_torch
@@ -37,8 +38,14 @@ class Wrong:
             return Kernel({get_op(self.op).entry_point: _TORCH[self.op]()[self.name]})
         if self.language == "Triton":
             return load_kernel(Entry("", "file", path=str(HERE / "faulty_triton.py"), key=self.name), ON_GPU)
-        os.environ["FAULT"] = self.name
-        return load_kernel(Entry("", "file", path=str(HERE / "faulty.cu")), ON_GPU)
+        kernel = load_kernel(Entry("", "file", path=str(HERE / "faulty.cu")), ON_GPU)
+
+        def with_its_fault(*arguments):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("FAULT", self.name)
+                return kernel.function("rms_norm")(*arguments)
+
+        return replace(kernel, functions={"rms_norm": with_its_fault})
 
 
 def _all(language, checks, names, op="forward"):
