@@ -13,10 +13,10 @@ from workbench.cli.parser import make_parser
 from workbench.cli.planning import make_plan
 from workbench.errors import KERNEL_FAILED, OK
 from workbench.reporting.diff import diff
-from workbench.runs.pool import LocalPool
 from workbench.runs.records import Run
-from workbench.runs.runner import Settings, execute
 from workbench.runs.store import RunFile
+from workbench.workers.pool import LocalPool
+from workbench.workers.runner import Settings, execute
 
 UNCHANGED_RUNS, SLOWED_RUNS = 11, 20
 ROWS = 5376  # with this many, one more launch adds just under 6% on an H100

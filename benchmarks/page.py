@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from workbench.reporting.text import code_block, document
-from workbench.runs.machine import describe_machine
+from workbench.workers.machine import describe_machine
 
 FOLDER = Path("reports/benchmarks")
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from workbench.building.toolchain import find_nvcc
 from workbench.kernels.registry import OURS
-from workbench.kernels.toolchain import find_nvcc
 from workbench.ops import get_op
 from workbench.ops.op import Inputs
 from workbench.validation.comparison import compare

@@ -9,18 +9,18 @@ import torch
 
 from tests.helpers import ON_GPU, ROOT, needs_nvcc, randn, wait_until, write
 from workbench import rms_norm
+from workbench.building import toolchain
+from workbench.building.cache import Recipe, load_library
+from workbench.building.extension import gpu_recipe
+from workbench.building.offline import recording
 from workbench.errors import BuildFailure, EnvironmentFailure
-from workbench.kernels import toolchain
-from workbench.kernels.backends import triton_launcher
-from workbench.kernels.build import Recipe, load_library
-from workbench.kernels.extension import gpu_recipe
-from workbench.kernels.offline import recording
+from workbench.kernels.rms_norm.backends import triton_launcher
 
 # Forks after importing torch, which is most of the cost of a process.
 BUILD = """
 import ctypes, os, sys
 from pathlib import Path
-from workbench.kernels.build import Recipe, load_library
+from workbench.building.cache import Recipe, load_library
 from torch.utils import cpp_extension
 folder = Path(sys.argv[1])
 recipe = Recipe("answer", sorted(folder.glob("answer.*")), lambda _: [folder / "answer.cpp"])
@@ -124,7 +124,7 @@ def test_a_missing_or_old_nvcc_is_explained_and_triton_still_runs(tmp_path, monk
 @needs_nvcc
 @pytest.mark.skipif(ON_GPU, reason="the other tests have loaded the extension, and it can be loaded only once")
 def test_the_extension_builds_for_sm_80_and_sm_90():
-    load_library(gpu_recipe(("80", "90")))
+    load_library(gpu_recipe("rms_norm", ("80", "90")))
     assert torch.ops.workbench_cuda.rmsnorm_fused.default._schema.name == "workbench_cuda::rmsnorm_fused"
 
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 from tests.made_up import PASS, make_run
 from workbench.kernels.registry import OURS
 from workbench.ops.shapes import Shape
-from workbench.runs.cases import run_case
-from workbench.runs.job import Fault, Job
 from workbench.runs.plan import Case
 from workbench.runs.records import Record
-from workbench.runs.runner import barred_from
 from workbench.validation.verdict import Verdict
+from workbench.workers.cases import run_case
+from workbench.workers.job import Fault, Job
+from workbench.workers.runner import excluded_from
 
 
 def shape(width):
@@ -22,8 +22,8 @@ def test_a_kernel_is_timed_only_after_passing_fixtures():
         return Record(Case("fixtures", "bf16", Shape(0, width), 1e-6), None, 0, {"mine": verdict})
 
     records = [fixtures(128, Verdict("unsupported")), fixtures(1024, PASS)]
-    assert [bool(barred_from(shape(width), records)) for width in (128, 1024, 2048)] == [True, False, False]
-    assert barred_from(shape(2048), records[:1])["mine"].status == "unsupported"
+    assert [bool(excluded_from(shape(width), records)) for width in (128, 1024, 2048)] == [True, False, False]
+    assert excluded_from(shape(2048), records[:1])["mine"].status == "unsupported"
 
 
 def test_a_cuda_error_that_surfaces_in_anothers_turn_is_put_down_to_its_cause():

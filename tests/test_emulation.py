@@ -5,8 +5,8 @@ import triton.language as tl
 
 from tests.helpers import ON_GPU
 from tests.kernels.catalogue import HERE, judge
-from workbench.kernels.emulation import rewrite
-from workbench.kernels.interpreter import interpreted
+from workbench.emulating.cuda import rewrite
+from workbench.emulating.interpreter import interpreted
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import Entry, source_files
 

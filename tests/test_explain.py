@@ -3,12 +3,12 @@ import re
 import pytest
 
 from tests.helpers import EXAMPLES, HONEST, ON_GPU, needs_nvcc, write
+from workbench.building.toolchain import find_tool
 from workbench.explaining.counters import parse_counters
 from workbench.explaining.facts import Counters
 from workbench.explaining.machine_code import accesses
-from workbench.kernels.toolchain import find_tool
-from workbench.runs.job import Fault
 from workbench.validation.verdict import Verdict
+from workbench.workers.job import Fault
 
 
 def row(text, label):

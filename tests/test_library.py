@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.helpers import DEVICE, FUSED, ROOT, assert_right, every_kernel, gradients, randn
 from workbench import RMSNorm, add_rms_norm, rms_norm
-from workbench.kernels import backends
+from workbench.kernels.rms_norm import backends
 from workbench.nn.operators import backward_op, forward_op
 from workbench.validation.comparison import same_bits
 

@@ -14,10 +14,10 @@ from huggingface_hub import constants
 from tests.helpers import DEVICE, ON_GPU, write
 from tests.made_up import make_run, noisy
 from tests.tiny_models import tiny_model
+from workbench.building.sources import sha256
 from workbench.cli.model import read_prompts
 from workbench.errors import EnvironmentFailure, UsageError
 from workbench.kernels.registry import OURS
-from workbench.kernels.sources import sha256
 from workbench.models import files, loading
 from workbench.models.capture import ROWS, capture, shapes_at, telling_rows
 from workbench.models.request import Request

@@ -5,15 +5,15 @@ import pytest
 
 from tests.helpers import EPS, EXAMPLES, HONEST, ON_GPU, doing, every_kernel, write
 from tests.made_up import PASS, make_run
+from workbench.building.toolchain import find_tool
 from workbench.kernels.registry import OURS, file_entries, source_checksum
-from workbench.kernels.toolchain import find_tool
 from workbench.ops import OPS
 from workbench.ops.shapes import Shape
 from workbench.reporting.report import short_answer
-from workbench.runs.job import Job
 from workbench.runs.plan import Case
 from workbench.runs.records import Record, Run
-from workbench.runs.sanitizer import sanitize
+from workbench.workers.job import Job
+from workbench.workers.sanitizer import sanitize
 
 HAS_SANITIZER = ON_GPU and find_tool("compute-sanitizer")
 needs_sanitizer = pytest.mark.skipif(not HAS_SANITIZER, reason="needs a GPU and compute-sanitizer")
@@ -55,7 +55,9 @@ def test_a_race_that_changes_no_output_is_found(cli, partner, status, words):
 @needs_sanitizer
 def test_a_worker_that_is_slow_to_start_is_still_checked(tmp_path, monkeypatch):
     """On a busy machine, importing torch outlasts the 10 s for which the tool waits by default."""
-    write(tmp_path / "sitecustomize.py", "import sys, time\nif 'workbench.runs.serve' in sys.orig_argv: time.sleep(12)")
+    write(
+        tmp_path / "sitecustomize.py", "import sys, time\nif 'workbench.workers.serve' in sys.orig_argv: time.sleep(12)"
+    )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     entry = OURS["triton_fused"]
     job = Job("forward", 0, None, 300, {}, {entry.name: source_checksum(entry)})
@@ -81,8 +83,8 @@ RACE = "========= {}: Race reported between Write access\n========= RACECHECK SU
 def under_a_stand_in(tmp_path, monkeypatch):
     """The stand-in starts the worker, and leaves the log that the test gives for each tool."""
     write(tmp_path / "tool", STAND_IN).chmod(0o755)
-    monkeypatch.setattr("workbench.runs.sanitizer.find_tool", lambda _: str(tmp_path / "tool"))
-    monkeypatch.setattr("workbench.runs.sanitizer._TALL", ())
+    monkeypatch.setattr("workbench.workers.sanitizer.find_tool", lambda _: str(tmp_path / "tool"))
+    monkeypatch.setattr("workbench.workers.sanitizer._TALL", ())
 
     def run(source=HONEST, width=8, timeout=60, **logs):
         for tool, log in (CLEAN | logs).items():
@@ -128,7 +130,7 @@ def test_a_tool_that_never_finishes_is_no_fault_of_the_kernel(under_a_stand_in):
 
 def test_a_tool_that_holds_the_worker_before_any_kernel_runs_is_given_up_on(under_a_stand_in, tmp_path, monkeypatch):
     write(tmp_path / "tool", "#!/bin/sh\nsleep 600")
-    monkeypatch.setattr("workbench.runs.worker._TOOL_SECONDS", 1)
+    monkeypatch.setattr("workbench.workers.worker._TOOL_SECONDS", 1)
     verdict = under_a_stand_in()
     assert (verdict.status, verdict.message) == ("environment", "no answer after 1 s under tool")
 

@@ -40,7 +40,7 @@ def test_a_crash_an_exit_or_a_hang_costs_one_kernel_its_verdict(cli):
 
 
 def test_a_process_that_dies_after_a_kernel_has_returned_does_not_end_the_run(cli):
-    write("late.py", doing("sys.modules['workbench.runs.bench'].machine = os.abort"))
+    write("late.py", doing("sys.modules['workbench.workers.bench'].machine = os.abort"))
     result = cli("validate", "late.py", "--only", "torch", *SMALL)
     assert (result.status, result.statuses["torch"]) == (0, "pass"), result.err
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from workbench.cli.folders import run_folder
 from workbench.cli.planning import make_plan
-from workbench.runs.pool import LocalPool, Pool
 from workbench.runs.records import Run
-from workbench.runs.runner import Progress, Settings, execute
 from workbench.runs.store import RunFile
+from workbench.workers.pool import LocalPool, Pool
+from workbench.workers.runner import Progress, Settings, execute
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def conclude(run: Run, folder: Path) -> int:
 def _pool(options: Namespace) -> Pool:
     if options.scheduler is None:
         return LocalPool(options.jobs)
-    from workbench.runs.cluster import ClusterPool
+    from workbench.workers.cluster import ClusterPool
 
     return ClusterPool(options.scheduler)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 
 from workbench import errors
-from workbench.kernels import toolchain
+from workbench.building import toolchain
 
 _EXTRAS = {
     "the workbench": (
@@ -49,8 +49,8 @@ def _attempt(what: str, check: Callable[[], str]) -> Finding:
 def _kernels() -> Iterator[Finding]:
     import torch
 
-    from workbench.kernels.build import cache_folder, installed_architectures
-    from workbench.kernels.interpreter import interpreted
+    from workbench.building.cache import cache_folder, installed_architectures
+    from workbench.emulating.interpreter import interpreted
 
     on_gpu = torch.cuda.is_available()
     if on_gpu:

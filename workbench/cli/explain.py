@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from workbench import errors
+from workbench.building.toolchain import find_tool
 from workbench.cli.folders import dated_folder
 from workbench.explaining.counters import read_counters
 from workbench.explaining.facts import Launch, Question
 from workbench.kernels.registry import OURS, Entry, file_entries
-from workbench.kernels.toolchain import find_tool
 from workbench.reporting.explanation import render
 from workbench.reporting.text import code_block, printable
-from workbench.runs.cases import ask
-from workbench.runs.job import Fault
-from workbench.runs.worker import Worker
+from workbench.workers.cases import ask
+from workbench.workers.job import Fault
+from workbench.workers.worker import Worker
 
 _MAX_ROWS = 2**31 - 1
 

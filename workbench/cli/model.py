@@ -17,13 +17,13 @@ from workbench.errors import EnvironmentFailure, UsageError
 from workbench.models.request import DEFAULT_PROMPTS, Description, Request
 from workbench.reporting.report import write_report
 from workbench.reporting.results import exit_status
-from workbench.runs.cases import ask
 from workbench.runs.plan import Case, Plan
-from workbench.runs.pool import LocalPool
 from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
-from workbench.runs.runner import Progress, Settings, execute
 from workbench.runs.store import RunFile
-from workbench.runs.worker import Worker
+from workbench.workers.cases import ask
+from workbench.workers.pool import LocalPool
+from workbench.workers.runner import Progress, Settings, execute
+from workbench.workers.worker import Worker
 
 INPUTS = "inputs.safetensors"
 MAX_PROMPTS, MAX_PROMPT_FILE_BYTES = 256, 1 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from workbench.errors import EnvironmentFailure
 from workbench.explaining.facts import Counters, Question
 from workbench.kernels.registry import Entry
-from workbench.runs.worker import Worker
+from workbench.workers.worker import Worker
 
 _METRICS = (
     "dram__bytes_read.sum",

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import torch
 
+from workbench.building import extension
+from workbench.building.cache import Recipe, load_library
+from workbench.building.sources import CUDA
 from workbench.explaining.facts import Launch, Question
 from workbench.explaining.machine_code import ptx_of, read_code
-from workbench.kernels import cuda_file, extension
-from workbench.kernels.build import Recipe, load_library
+from workbench.kernels import cuda_file
 from workbench.kernels.registry import Entry
-from workbench.kernels.sources import CUDA
 from workbench.ops.op import DTYPES
 from workbench.timing.launches import short_name
 
-_RUNTIME, _ENTRY = CUDA / "recorder" / "runtime.cpp", CUDA / "recorder" / "entry.cpp"
+_RUNTIME, _ENTRY = CUDA / "recorder" / "runtime.cpp", CUDA / "rms_norm" / "recorded.cpp"
 _SOMEWHERE = 1 << 20  # an aligned address that nothing reads
 
 
@@ -32,9 +33,11 @@ def _recording(recipe: Recipe, *more: Path) -> Recipe:
 
 def _record_ours(entry: Entry, question: Question) -> Path:
     target, shape, backward = question.target, question.shape, question.op == "backward"
-    unit = f"rmsnorm_{'backward' if backward else entry.strategy}"
+    unit = "backward" if backward else entry.strategy
     recipe = replace(
-        extension.gpu_recipe((target.architecture,)), name=unit, sources=lambda _: sorted(CUDA.glob(f"{unit}*.cu"))
+        extension.gpu_recipe("rms_norm", (target.architecture,)),
+        name=unit,
+        sources=lambda _: sorted(CUDA.glob(f"rms_norm/{unit}*.cu")),
     )
     binary = load_library(_recording(recipe, _RUNTIME, _ENTRY))
     ctypes.CDLL(str(binary)).launch_on_nothing(

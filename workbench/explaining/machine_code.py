@@ -8,9 +8,9 @@ from pathlib import Path
 
 import triton
 
+from workbench.building.toolchain import find_tool
 from workbench.errors import EnvironmentFailure
 from workbench.explaining.facts import Code
-from workbench.kernels.toolchain import find_tool
 
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)([^;]*);")
 _BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}  # no suffix means 4

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 import triton
 
+from workbench.building.toolchain import find_nvcc
 from workbench.explaining.cuda_launches import cuda_launches
 from workbench.explaining.facts import Launch, Question, Target
 from workbench.explaining.triton_launches import blank_inputs, triton_launches
 from workbench.kernels import python_file
 from workbench.kernels.loading import load_kernel
 from workbench.kernels.registry import Entry
-from workbench.kernels.toolchain import find_nvcc
 from workbench.ops import get_op
-from workbench.runs.serve import watching
+from workbench.workers.serve import watching
 
 
 def target(architecture: str | None) -> Target:

@@ -7,12 +7,12 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from workbench.building.offline import TritonLaunch, recording
 from workbench.explaining.facts import Launch, Question
 from workbench.explaining.machine_code import read_code
 from workbench.kernels import python_file
-from workbench.kernels.backends import triton_launcher
-from workbench.kernels.offline import TritonLaunch, recording
 from workbench.kernels.registry import Entry
+from workbench.kernels.rms_norm.backends import triton_launcher
 from workbench.ops import get_op
 from workbench.ops.op import DTYPES, Call, Inputs
 
@@ -46,7 +46,7 @@ def triton_launches(entry: Entry, question: Question) -> list[Launch]:
     op, target, inputs = get_op(question.op), question.target, blank_inputs(question)
     with (
         recording(None if target.card else target.architecture) as launches,
-        patch("workbench.triton_kernels.rmsnorm_backward.count_multiprocessors", lambda _: target.multiprocessors),
+        patch("workbench.triton_kernels.rms_norm.backward.count_multiprocessors", lambda _: target.multiprocessors),
     ):
         if entry.path:
             kernel = python_file.load(Path(entry.path).resolve(), entry.key, on_gpu=True)

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.building.cache import Recipe, installed_architectures, load_library
+from workbench.building.sources import read_source, with_dependencies
+from workbench.emulating.cuda import emulated_recipe, stage, without_comments
 from workbench.errors import BuildFailure, EnvironmentFailure
-from workbench.kernels.build import Recipe, installed_architectures, load_library
-from workbench.kernels.emulation import emulated_recipe, stage, without_comments
 from workbench.kernels.kernel import Kernel, Misbehaviour
-from workbench.kernels.sources import read_source, with_dependencies
 
 ENTRY_POINTS = {torch.float32: "rms_norm_fp32", torch.bfloat16: "rms_norm_bf16", torch.float16: "rms_norm_fp16"}
 EMULATED_STREAM = 0x57  # emulator::caller_stream

@@ -8,10 +8,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import workbench
-from workbench.kernels import cuda_file, peers, python_file, pytorch
-from workbench.kernels.backends import backend
+from workbench.kernels import cuda_file, python_file
 from workbench.kernels.kernel import Context, Kernel
 from workbench.kernels.registry import Entry
+from workbench.kernels.rms_norm import peers, pytorch
+from workbench.kernels.rms_norm.backends import backend
 
 
 def _schedule(name: str) -> Context:

@@ -13,25 +13,25 @@ from typing import Any
 
 from torch import Tensor
 
+from workbench.building.sources import checksum, with_dependencies
+from workbench.emulating.interpreter import interpreted
 from workbench.errors import BuildFailure, is_environmental, wants_gpu
-from workbench.kernels.interpreter import interpreted
+from workbench.kernels.isolation import Isolation
 from workbench.kernels.kernel import Context, Function, Kernel
-from workbench.kernels.sources import checksum, with_dependencies
-from workbench.kernels.surroundings import Surroundings
 
 _ENTRY_POINTS = ("rms_norm", "add_rms_norm")
 
 
 @functools.cache
-def _import(path: Path) -> tuple[ModuleType, Surroundings]:
-    files, surroundings = with_dependencies(path), Surroundings(path.parent)
+def _import(path: Path) -> tuple[ModuleType, Isolation]:
+    files, isolation = with_dependencies(path), Isolation(path.parent)
     name = f"workbench_file_{checksum(files)[:16]}_{len(sys.modules)}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
     module.__file__ = str(path)
     sys.dont_write_bytecode = True  # bytecode is keyed by the second, and a quick edit would be missed
     try:
-        with surroundings.importing():
+        with isolation.importing():
             sys.modules[name] = module  # not sooner, or it would leave with the previous file of its folder
             loader.exec_module(module)
     except Exception as error:
@@ -40,7 +40,7 @@ def _import(path: Path) -> tuple[ModuleType, Surroundings]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
         lines = traceback.format_list(frames[-1:]) + traceback.format_exception_only(error)
         raise BuildFailure("".join(lines).strip()[:2000]) from None
-    return module, surroundings
+    return module, isolation
 
 
 def variants(path: Path) -> dict[str, Function]:
@@ -67,11 +67,11 @@ def _entry_points(variant: Function) -> tuple[str, ...]:
     return ("add_rms_norm",) if len(required) == 4 else ("rms_norm",)
 
 
-def _with_plain_inputs(function: Function, surroundings: Surroundings, setting: Context) -> Function:
+def _with_plain_inputs(function: Function, isolation: Isolation, setting: Context) -> Function:
     """Gives it contiguous 2-D tensors. On a strided view the copy is part of its time, as in a model."""
 
     def call(x: Tensor, *others: Any) -> Any:
-        with setting(), surroundings.calling():
+        with setting(), isolation.calling():
             if x.dim() == 2:
                 return function(x, *others)
             rows = [t.reshape(-1, x.shape[-1]).contiguous() if getattr(t, "ndim", 0) > 2 else t for t in (x, *others)]
@@ -82,7 +82,7 @@ def _with_plain_inputs(function: Function, surroundings: Surroundings, setting: 
 
 
 def load(path: Path, key: str | None, on_gpu: bool) -> Kernel:
-    module, surroundings = _import(path)
+    module, isolation = _import(path)
     if key is None:
         functions = {name: getattr(module, name) for name in _ENTRY_POINTS if hasattr(module, name)}
     else:
@@ -91,5 +91,5 @@ def load(path: Path, key: str | None, on_gpu: bool) -> Kernel:
     if not functions:
         raise BuildFailure(f"{path.name} defines none of rms_norm(x, weight, eps), add_rms_norm and KERNELS")
     setting: Context = nullcontext if on_gpu else interpreted
-    calls = {name: _with_plain_inputs(function, surroundings, setting) for name, function in functions.items()}
+    calls = {name: _with_plain_inputs(function, isolation, setting) for name, function in functions.items()}
     return Kernel(calls, setting=setting)

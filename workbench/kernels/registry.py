@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from workbench.building.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
 from workbench.errors import UsageError
-from workbench.kernels.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
 
 MAX_FILE_BYTES = 4 << 20
 MAX_WIDTH = 1 << 30  # columns are counted in 32 bits; offsets have 64
@@ -53,8 +53,8 @@ def source_files(entry: Entry) -> list[Path]:
     if entry.origin == "file":
         return with_dependencies(Path(entry.path).resolve())
     if entry.origin == "ours":
-        return cuda_sources() if entry.language == "CUDA" else triton_sources()
-    return [PACKAGE / "kernels" / ("peers.py" if entry.origin == "peer" else "pytorch.py")]
+        return cuda_sources("rms_norm") if entry.language == "CUDA" else triton_sources("rms_norm")
+    return [PACKAGE / "kernels" / "rms_norm" / ("peers.py" if entry.origin == "peer" else "pytorch.py")]
 
 
 def source_checksum(entry: Entry) -> str:

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from workbench.kernels.backends import Backend, backend
+from workbench.kernels.rms_norm.backends import Backend, backend
 from workbench.models.capture import watching_norms
 from workbench.models.loading import log_probabilities
 from workbench.models.variants import public_variants

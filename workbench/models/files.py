@@ -7,8 +7,8 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError, safe_open
 
+from workbench.building.sources import sha256
 from workbench.errors import EnvironmentFailure, UsageError
-from workbench.kernels.sources import sha256
 
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]  # never a repository's Python
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 
-from workbench.kernels.sources import sha256
+from workbench.building.sources import sha256
 from workbench.models import files, loading
 from workbench.models.agreement import agreement
 from workbench.models.capture import capture, shapes_at

@@ -8,8 +8,8 @@ from unittest import mock
 
 from torch import Tensor
 
-from workbench.kernels import peers, pytorch
 from workbench.kernels.kernel import Function
+from workbench.kernels.rms_norm import peers, pytorch
 from workbench.models.loading import eps_and_rounding, known_norms
 from workbench.nn.patching import patch
 from workbench.runs.records import STOCK

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from workbench.kernels import pytorch
+from workbench.kernels.rms_norm import pytorch
 from workbench.nn.arguments import check_options, check_tensors
 from workbench.nn.operators import EagerNorm, forward_op, needs_dispatcher, run_forward
 

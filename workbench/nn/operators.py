@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.kernels.backends import backend, choose
+from workbench.kernels.rms_norm.backends import backend, choose
 from workbench.nn.arguments import readable, readable_weight
 
 

@@ -83,14 +83,14 @@ def _status_changes(old: Run, new: Run) -> list[Change]:
     before, after, changes = statuses(old), statuses(new), []
     for (kernel, dtype), status in before.items():
         now = after.get((kernel, dtype), "absent")
-        has_own_row = any(not r.case.screens and v.status == "pass" for r, v in verdicts_of(old, kernel, dtype))
+        has_own_row = any(not r.case.is_preliminary and v.status == "pass" for r, v in verdicts_of(old, kernel, dtype))
         if status == "pass" and now in FAULTS and not has_own_row:
             changes.append(Change(f"{dtype}, all cases", kernel, status, now, "now fails"))
         elif "environment" in (status, now):
             changes.append(Change(f"{dtype}, all cases", kernel, status, now, _NO_DATA))
     for case, record in old.records.items():
         verdicts = new.records[case].verdicts if case in new.records else {}
-        for kernel, verdict in record.verdicts.items() if case.screens else ():
+        for kernel, verdict in record.verdicts.items() if case.is_preliminary else ():
             later = verdicts.get(kernel, verdict)
             if (
                 verdict.status == "pass"

@@ -75,7 +75,7 @@ def _case_result(record: Record, overall: dict[tuple[str, str], str]) -> CaseRes
 
 def case_results(run: Run) -> list[CaseResult]:
     overall = statuses(run)
-    return [_case_result(record, overall) for record in records_in_order(run) if not record.case.screens]
+    return [_case_result(record, overall) for record in records_in_order(run) if not record.case.is_preliminary]
 
 
 def by_card(results: list[CaseResult]) -> dict[str, list[CaseResult]]:

@@ -26,7 +26,7 @@ class Case:
     capture: str = ""  # its name in the file of inputs
 
     @property
-    def screens(self) -> bool:
+    def is_preliminary(self) -> bool:
         """Whether a kernel must get through it before it is tried on any shape."""
         return self.kind in ("fixtures", "sanitize")
 

@@ -16,7 +16,7 @@ _FACTS: dict[str, Callable[[Header], object]] = {
     "seed": lambda h: h.plan.seed,
     "kernels": lambda h: _listed(entry.name for entry in h.plan.kernels),
     "baseline": lambda h: h.plan.baseline,
-    "shapes": lambda h: _listed(case.shape for case in h.plan.cases if not case.screens),
+    "shapes": lambda h: _listed(case.shape for case in h.plan.cases if not case.is_preliminary),
     "dtypes": lambda h: _listed(case.dtype for case in h.plan.cases),
     "eps": lambda h: _listed(case.eps for case in h.plan.cases),
     "rounding": lambda h: _listed(case.rounding for case in h.plan.cases),

@@ -1,0 +1,92 @@
+"""From run-time facts to a launch: the tile, the warps and the shared arguments. Compare cuda/common/plan.cuh."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+# Triton compiles a kernel again for each integer that is 1 or a multiple of 16, unless told not to.
+SIZES = ["rows", "width", "packs", "chunks", "sets"]
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(0, at_least - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The cut of a row into a body of whole packs and its edges."""
+
+    width: int
+    size: int  # elements in a pack
+
+    @property
+    def ragged(self) -> bool:
+        return self.width % self.size != 0
+
+    @property
+    def packs(self) -> int:
+        """A ragged row leaves out one whole pack, which makes room for any head."""
+        return max(0, self.width // self.size - self.ragged)
+
+
+def cut_columns(x: Tensor) -> Columns:
+    return Columns(x.shape[-1], 16 // x.element_size())
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A tile of `rows` rows by `packs` packs, both powers of two, and the warps that share it."""
+
+    columns: Columns
+    packs: int
+    rows: int
+    warps: int
+
+    @property
+    def chunks(self) -> int:
+        return max(1, -(-self.columns.packs // self.packs))
+
+    @property
+    def elements_per_thread(self) -> int:
+        return self.rows * self.packs * self.columns.size // (32 * self.warps)
+
+    def sets(self, rows: int) -> int:
+        """How many sets of rows take_rows must hand out to cover `rows` rows."""
+        apart = self.columns.size if self.columns.ragged else 1
+        return min(rows, -(-rows // (self.rows * apart)) * apart)
+
+    def arguments(self, x: Tensor, weight: Tensor | None, eps: float, weight_offset: float) -> dict[str, Any]:
+        """What every kernel takes."""
+        width, size = self.columns.width, self.columns.size
+        layout, aligned = row_layout(x, size)
+        return {
+            "x": x,
+            "weight": weight,
+            "layout": layout,
+            "rows": x.numel() // width,
+            "width": width,
+            "packs": self.columns.packs,
+            "chunks": self.chunks,
+            "inverse_width": 1.0 / width,
+            "eps": eps,
+            "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset,
+            "ROWS": self.rows,
+            "BLOCK": self.packs * size,
+            "SIZE": size,
+            "RAGGED": self.columns.ragged,
+            "ALIGNED": aligned,
+            "num_warps": self.warps,
+        }
+
+
+def row_layout(x: Tensor, size: int) -> tuple[tuple[int, ...] | None, bool]:
+    """Where the rows of x lie (None if contiguous), and whether they are aligned as the output's are."""
+    if x.is_contiguous():
+        return None, True
+    if x.dim() == 2:
+        return (x.stride(0),), (x.stride(0) - x.shape[1]) % size == 0
+    _, middle, inner, width = (1, *x.shape)[-4:]
+    outer_stride, middle_stride, inner_stride, _ = (0, *x.stride())[-4:]
+    aligned = (width | inner_stride | middle_stride | outer_stride) % size == 0
+    return (inner, middle, inner_stride, middle_stride, outer_stride), aligned

@@ -1,0 +1,1 @@
+"""Turning sources into libraries: the toolchain, the cache, and each built-in op's extension."""

@@ -1,0 +1,1 @@
+"""Who computes RMSNorm: our four kernels, PyTorch and the peers."""

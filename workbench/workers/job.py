@@ -1,0 +1,42 @@
+"""What the process that keeps the run and the processes that run kernels say to each other."""
+
+from dataclasses import dataclass, replace
+
+from workbench.kernels.registry import Entry
+from workbench.validation.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know of a run."""
+
+    op: str
+    seed: int
+    inputs: str | None
+    timeout: float
+    paths: dict[str, str]  # where each file that was typed lies on the worker's machine
+    checksums: dict[str, str]  # what it must find there, by kernel
+
+    def locate(self, entry: Entry) -> Entry:
+        return replace(entry, path=self.paths[entry.path]) if entry.path else entry
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Sent by a worker before it does anything, so that a crash or a hang can be put down to the right party."""
+
+    kernel: str | None  # None: the bench's own work
+    where: str = ""
+    building: bool = False
+
+
+class Fault(Exception):
+    """A call to a worker ended badly. `kernel` is None if no kernel was running."""
+
+    def __init__(self, kernel: str | None, verdict: Verdict, spoils_process: bool = False) -> None:
+        super().__init__(kernel, verdict, spoils_process)
+        self.kernel, self.verdict, self.spoils_process = kernel, verdict, spoils_process
+
+
+class NeedsEager(Exception):
+    """The kernel named in `args[0]` cannot be captured in a graph."""
