@@ -1,4 +1,4 @@
-// A sum over a thread-block cluster: blocks that run at the same time and can reach each other's shared
+// An exchange over a thread-block cluster: blocks that run at the same time and can reach each other's shared
 // memory (sm_90 and later). It lets several multiprocessors hold one row between them.
 #pragma once
 
@@ -8,12 +8,14 @@ namespace workbench {
 
 constexpr int kMaxClusterSize = 16;
 
-// Sums N values a block. Each block sends its values straight into the inbox of every other, and waits
+// Shares N values a block. Each block sends its values straight into the inbox of every other, and waits
 // until as many bytes have arrived in its own. That is one trip between multiprocessors, where a cluster
 // barrier would also wait for all of the block's earlier stores.
 template <int N>
-class ClusterSum {
+class Cluster {
  public:
+  using Table = float[N][kMaxClusterSize];
+
 #if __CUDA_ARCH__ >= 900
   // Call first, so that the cluster's blocks can all start while the loads are in flight.
   __device__ static void open() {
@@ -26,9 +28,11 @@ class ClusterSum {
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
 
+  // Returns every block's values, as [n][rank].
+  //
   // `round` counts the calls. Rounds alternate between two inboxes, as a block can be one round ahead of
   // another, and must have a __syncthreads between them.
-  __device__ static void sum(float (&values)[N], int rank, int blocks, int round = 0) {
+  __device__ static const Table& exchange(const float (&values)[N], int rank, int blocks, int round = 0) {
     if (round == 0) asm volatile("barrier.cluster.wait;" ::: "memory");  // every inbox is open
     Inbox& box = inbox(round % 2);
     const uint32_t barrier = address(&box.barrier);
@@ -56,16 +60,13 @@ class ClusterSum {
         "@!full bra again; }" ::"r"(barrier),
         "r"(round / 2 % 2)
         : "memory");
-    const int lane = threadIdx.x % kMaxClusterSize;
-#pragma unroll
-    for (int n = 0; n < N; ++n)
-      values[n] = warp_sum(lane < blocks ? box.values[n][lane] : 0.0f, kMaxClusterSize);
+    return box.values;
   }
 
  private:
   struct Inbox {
     uint64_t barrier;
-    float values[N][kMaxClusterSize];
+    Table values;
   };
   __device__ static Inbox& inbox(int index) {
     __shared__ Inbox inboxes[2];
@@ -75,8 +76,16 @@ class ClusterSum {
 #else
   // Older cards and the emulator are never given a cluster.
   __device__ static void open() { __trap(); }
-  __device__ static void sum(float (&)[N], int, int, int = 0) {}
+  __device__ static const Table& exchange(const float (&)[N], int, int, int = 0) { __builtin_unreachable(); }
 #endif
 };
+
+template <int N>
+__device__ __forceinline__ void cluster_sum(float (&values)[N], int rank, int blocks, int round = 0) {
+  const auto& table = Cluster<N>::exchange(values, rank, blocks, round);
+  const int lane = threadIdx.x % kMaxClusterSize;
+#pragma unroll
+  for (int n = 0; n < N; ++n) values[n] = warp_sum(lane < blocks ? table[n][lane] : 0.0f, kMaxClusterSize);
+}
 
 }  // namespace workbench

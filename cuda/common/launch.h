@@ -1,4 +1,5 @@
-// What the binding hands to the kernels. Nothing here needs torch, so nvcc never reads torch's headers.
+// What every op's binding hands to the kernels. Nothing here needs torch, so nvcc never reads torch's
+// headers.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -23,43 +24,18 @@ struct Layout {
   uint32_t inner_size, middle_size;  // inner_size is 0 where one stride reaches every row
 };
 
-// Adding -0 changes no bits, whereas +0 turns a -0 into +0. So a compiler can drop this addition.
-constexpr float kNoOffset = -0.0f;
-
-// What forward and backward have in common.
-struct Norm {
+// An op's first input. Where a function takes `args`, any struct with these members will do.
+struct Rows {
   const void* x;
-  const void* weight;  // on a 16-byte boundary, or null
   int64_t rows;
   int width;
-  float eps;
-  float weight_offset;  // the factor is weight + weight_offset; a missing weight counts as 0
-  Layout layout;
   Dtype dtype;
-  bool fp32_weight;
-};
-
-struct Forward : Norm {
-  const void* residual;  // if not null, summed = x + residual is written, and normalised in place of x
-  void* summed;
-  void* y;
-  bool round_first;  // Llama's order: round to x's dtype before the weight is applied
-};
-
-struct Backward : Norm {
-  const void* dy;
-  const void* dsummed;  // if not null, added to dx
-  void* dx;
-  void* dw;  // null if the weight is missing or frozen
+  Layout layout;
 };
 
 // Lends `count` floats of device memory for the length of one call.
 struct Scratch {
   virtual float* floats(int64_t count) = 0;
 };
-
-void rmsnorm_fused(const Forward& args, const Device& device);
-void rmsnorm_two_stage(const Forward& args, const Device& device, Scratch& scratch);
-void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device, Scratch& scratch);
 
 }  // namespace workbench

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <stdexcept>
 
 #include "cluster.cuh"
 #include "row.cuh"
@@ -35,7 +36,8 @@ inline Plan make_plan(const Columns& columns, int packs, int max_threads, int bl
 }
 
 // Whether any row of x, or of the other inputs, starts off a 16-byte boundary.
-inline bool is_ragged(const Norm& args, std::initializer_list<const void*> others) {
+template <typename Args>
+bool is_ragged(const Args& args, std::initializer_list<const void*> others) {
   const Layout& layout = args.layout;
   const int64_t steps = args.width | layout.inner_stride | layout.middle_stride | layout.outer_stride;
   return steps % pack_size(args.dtype) != 0 || !is_aligned(args.x) ||
@@ -46,20 +48,26 @@ inline bool is_ragged(const Norm& args, std::initializer_list<const void*> other
 // kernel instance.
 template <typename Launch>
 void with_type(Dtype dtype, Launch launch) {
-  if (dtype == Dtype::fp32) launch(float{});
-  if (dtype == Dtype::bf16) launch(__nv_bfloat16{});
-  if (dtype == Dtype::fp16) launch(__half{});
+  if (dtype == Dtype::fp32) return launch(float{});
+  if (dtype == Dtype::bf16) return launch(__nv_bfloat16{});
+  if (dtype == Dtype::fp16) return launch(__half{});
+  throw std::logic_error("no kernel was built for this dtype");
 }
 
 // Passes a T and a W: the types of x and of the weight.
-template <typename Launch>
-void with_types(const Norm& args, Launch launch) {
+template <typename Args, typename Launch>
+void with_types(const Args& args, Launch launch) {
   with_type(args.dtype, [&](auto x) { args.fp32_weight ? launch(x, float{}) : launch(x, x); });
 }
 
-template <auto... kChoices, typename Value, typename Launch>
+template <auto kChoice, auto... kOthers, typename Value, typename Launch>
 void with_one_of(Value value, Launch launch) {
-  ((value == kChoices ? launch(std::integral_constant<Value, kChoices>{}) : void()), ...);
+  if (value == kChoice) return launch(std::integral_constant<Value, kChoice>{});
+  if constexpr (sizeof...(kOthers) > 0) {
+    with_one_of<kOthers...>(value, launch);
+  } else {
+    throw std::logic_error("no kernel was built for this launch plan");
+  }
 }
 
 // As kernel<<<grid, block, shared_bytes, stream>>>, but each run of `cluster` blocks is scheduled together.

@@ -9,14 +9,23 @@ namespace workbench {
 constexpr int kWarpSize = 32;
 constexpr int kMaxThreads = 1024;
 
-// Sums each run of `lanes` threads, a power of two, with no memory: at every step a thread adds the value
-// of the thread whose index differs from its own in one bit.
-__device__ __forceinline__ float warp_sum(float value, int lanes = kWarpSize) {
+// Reduces each run of `lanes` threads, a power of two, with no memory: at every step a thread combines its
+// value with that of the thread whose index differs from its own in one bit.
+template <typename Combine>
+__device__ __forceinline__ float warp_reduce(float value, int lanes, Combine combine) {
 #pragma unroll
   for (int bit = kWarpSize / 2; bit > 0; bit /= 2) {
-    if (bit < lanes) value += __shfl_xor_sync(0xffffffffu, value, bit);
+    if (bit < lanes) value = combine(value, __shfl_xor_sync(0xffffffffu, value, bit));
   }
   return value;
+}
+
+__device__ __forceinline__ float warp_sum(float value, int lanes = kWarpSize) {
+  return warp_reduce(value, lanes, [](float a, float b) { return a + b; });
+}
+
+__device__ __forceinline__ float warp_max(float value, int lanes = kWarpSize) {
+  return warp_reduce(value, lanes, [](float a, float b) { return fmaxf(a, b); });
 }
 
 // The threads that share a chunk of a row, and which of the block's groups they are.

@@ -27,7 +27,8 @@ struct Columns {
 
 inline int pack_size(Dtype dtype) { return dtype == Dtype::fp32 ? 4 : 8; }
 
-inline Columns cut_columns(const Norm& args) {
+template <typename Args>
+Columns cut_columns(const Args& args) {
   const int size = pack_size(args.dtype);
   // A ragged row leaves out one whole pack. That makes room for any head, and keeps the last window of
   // load_shifted_pack inside the weight.
@@ -36,17 +37,14 @@ inline Columns cut_columns(const Norm& args) {
   return {packs, args.width - packs * size, static_cast<float>(1.0 / args.width)};
 }
 
-// 1 / sqrt(mean(x^2) + eps)
-__device__ __forceinline__ float inverse_rms(float sum_of_squares, float inverse_width, float eps) {
-  return rsqrtf(fmaf(sum_of_squares, inverse_width, eps));
-}
-
 __device__ __forceinline__ int64_t row_offset(const Layout& layout, int64_t row) {
   if (layout.inner_size == 0) return row * layout.inner_stride;
   // Rows are counted in 32 bits here, as a 64-bit division costs several times as much.
-  const uint32_t rest = static_cast<uint32_t>(row) / layout.inner_size, outer = rest / layout.middle_size;
-  return (static_cast<uint32_t>(row) - rest * layout.inner_size) * layout.inner_stride +
-         (rest - outer * layout.middle_size) * layout.middle_stride + outer * layout.outer_stride;
+  const uint32_t rest = static_cast<uint32_t>(row) / layout.inner_size;
+  const uint32_t outer = rest / layout.middle_size;
+  const uint32_t inner = static_cast<uint32_t>(row) - rest * layout.inner_size;
+  const uint32_t middle = rest - outer * layout.middle_size;
+  return inner * layout.inner_stride + middle * layout.middle_stride + outer * layout.outer_stride;
 }
 
 // One thread's share of one chunk. It has kPacks slots for the body and, if ragged, one more whose first
@@ -73,7 +71,8 @@ class Share {
         edges_(columns.edges) {}
 
   // A row past the last has no columns, but its threads still take part in the block's barriers.
-  __device__ static Share of_row(const Norm& args, const Columns& columns, int64_t row, int chunk) {
+  template <typename Args>
+  __device__ static Share of_row(const Args& args, const Columns& columns, int64_t row, int chunk) {
     return Share(columns, chunk, row * args.width).only_if(row < args.rows);
   }
 

@@ -8,10 +8,9 @@
 //
 // Fused, x and dy are read once. Two-stage, an earlier launch leaves the two sums of each chunk, and both
 // are read again. A row too wide for the registers of a cluster of two blocks always takes two stages.
-#include <numeric>
-
-#include "../common/plan.cuh"
-#include "pace.cuh"
+#include "../common/column_sums.cuh"
+#include "../common/straggler.cuh"
+#include "scale.cuh"
 
 namespace workbench {
 namespace {
@@ -67,26 +66,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Writes a block's part of dw. Its groups share their columns, so they first meet in shared memory.
-template <typename Share, int kSlots, int kSize>
-__device__ __forceinline__ void write_part(const Share& share, const float (&dw)[kSlots][kSize], int width,
-                                           float* part) {
-  extern __shared__ float4 staging[];
-  float* const staged = reinterpret_cast<float*>(staging);
-  float* const target = blockDim.y == 1 ? part : staged + threadIdx.y * width;
-#pragma unroll
-  for (int s = 0; s < kSlots; ++s) share.store_floats(target, s, dw[s]);
-  if (blockDim.y == 1) return;
-  __syncthreads();  // every group's sums are staged before any is read
-  for (int column = threadIdx.y * blockDim.x + threadIdx.x; column < width;
-       column += blockDim.x * blockDim.y) {
-    float sum = 0.0f;
-#pragma unroll 8
-    for (int group = 0; group < blockDim.y; ++group) sum += staged[group * width + column];
-    part[column] = sum;
-  }
-}
-
 // Block (x, y) takes chunk x of every gridDim.y-th set of blockDim.y rows, and leaves row y of `dw_parts`.
 // `chunk_sums` is null when fused, and then the chunks of a row are a cluster.
 //
@@ -100,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   using Share = workbench::Share<T, kPacks, kRagged>;
   const int chunk = blockIdx.x, chunks = gridDim.x, step = gridDim.y * blockDim.y;
   const bool is_cluster = chunk_sums == nullptr && chunks > 1;
-  if (is_cluster) ClusterSum<2>::open();
+  if (is_cluster) Cluster<2>::open();
 
   // `step` is a multiple of the pack size if ragged, so all of this group's rows are cut like its first.
   int64_t row = blockIdx.y * blockDim.y + threadIdx.y;
@@ -120,25 +99,25 @@ __global__ void __launch_bounds__(kThreads, 1)
   float factor[Share::kSlots][Share::kSize], dw[Share::kSlots][Share::kSize] = {};
   load_factors<W>(args, own, factor);
 
-  Pace pace;
+  StragglerDetector detector;
   // The condition is the same for the whole block, because the loop holds a barrier.
   for (int round = 0; row - threadIdx.y < args.rows; row += step, ++round) {
     const auto x = next_x, dy = next_dy;
     fetch(row + step);  // which keeps the memory busy while this row is computed
-    if (kRaces) pace.draw(race, round);
+    if (kRaces) detector.draw(race, round);
     if (!kRaces && 0 > race.cutoff) prefetch(row + 2 * step);
 
     float sums[2] = {};
     if (chunk_sums == nullptr) {
       row_sums<Share>(x, dy, factor, sums);
       group_sum(sums, round % 2);
-      if (is_cluster) ClusterSum<2>::sum(sums, chunk, chunks, round);
+      if (is_cluster) cluster_sum(sums, chunk, chunks, round);
     } else if (row < args.rows) {
       sums[0] = chunk_sum(chunk_sums + 2 * row * chunks, chunks);
       sums[1] = chunk_sum(chunk_sums + (2 * row + 1) * chunks, chunks);
     }
     if (row >= args.rows) continue;
-    if (kRaces && Pace::is_behind(round)) prefetch(row + 2 * step);
+    if (kRaces && StragglerDetector::is_behind(round)) prefetch(row + 2 * step);
     const float rstd = inverse_rms(sums[0], columns.inverse_width, args.eps);
     const float slope = sums[1] * columns.inverse_width * rstd;  // mean(g * x * rstd)
 
@@ -169,53 +148,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (dw_parts != nullptr) write_part(own, dw, args.width, dw_parts + int64_t{blockIdx.y} * args.width);
 }
 
-// dw = the sum of `parts` rows. A block takes 32 columns, and each of its warps kLoads of the parts, so that
-// all loads are in flight at once.
-constexpr int kLoads = 12, kMaxWarps = kThreads / kWarpSize;
-
 template <typename W>
-__global__ void __launch_bounds__(kThreads) weight_kernel(float* dw_parts, int parts, int width, W* dw) {
-  __shared__ float sums[kMaxWarps][kWarpSize];
-  const int column = blockIdx.x * kWarpSize + threadIdx.x;
-  float values[kLoads], sum = 0.0f;
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    const int part = threadIdx.y * kLoads + i;
-    values[i] = part < parts && column < width ? dw_parts[int64_t{part} * width + column] : 0.0f;
-  }
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) sum += values[i];
-  sums[threadIdx.y][threadIdx.x] = sum;
-  __syncthreads();  // every warp's sums are written before the first warp reads them
-  // Left in the L2 cache, the parts would be written to memory, at the expense of whichever kernel runs next.
-  // This block was the only reader of a line if rows are whole lines.
-  if (const int part = threadIdx.y * kWarpSize + threadIdx.x; part < parts && width % kWarpSize == 0) {
-    discard_line(dw_parts + int64_t{part} * width + blockIdx.x * kWarpSize);
-  }
-  if (threadIdx.y != 0 || column >= width) return;
-#pragma unroll
-  for (int warp = 1; warp < kMaxWarps; ++warp) sum += warp * kLoads < parts ? sums[warp][threadIdx.x] : 0.0f;
-  reinterpret_cast<Bits<W>*>(dw)[column] = make_pack<W>([&](int) { return sum; }).word[0];
-}
-
-// How many sets of blocks share the rows. As few as fill the GPU, since each adds a row to dw_parts.
-int count_parts(const Backward& args, const Columns& columns, const Plan& plan, int blocks) {
-  const int64_t sets = ceil_div(args.rows, plan.groups);
-  int parts = std::clamp(blocks / plan.chunks, 1, kLoads * kMaxWarps);
-  if (columns.edges != 0) {
-    const int multiple = pack_size(args.dtype) / std::gcd(pack_size(args.dtype), plan.groups);
-    parts = std::max(1, parts / multiple) * multiple;
-  }
-  return std::min<int64_t>(parts, sets);
-}
-
-// A multiprocessor needs about 28 KB of loads in flight. Well under that all blocks prefetch, and well over
-// it none. In between they race, and at 32 KB the slower half prefetch. A race takes a dozen rounds to pay.
-Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, Scratch& scratch) {
-  const int excess = bytes_in_flight - 28 * 1024;
-  if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024)
-    return {nullptr, excess < 0 ? -1 : 0};
-  return {reinterpret_cast<unsigned*>(scratch.floats(1)), blocks * excess / (8 * 1024)};
+__global__ void __launch_bounds__(kSumWarps* kWarpSize)
+    weight_kernel(float* dw_parts, int parts, int width, W* dw) {
+  sum_parts(dw_parts, parts, width, dw);
 }
 
 }  // namespace
@@ -264,9 +200,8 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
       });
     });
     if (dw_parts != nullptr) {
-      const dim3 block(kWarpSize, ceil_div(parts, kLoads));
-      weight_kernel<<<ceil_div(args.width, block.x), block, 0, device.stream>>>(dw_parts, parts, args.width,
-                                                                                static_cast<W*>(args.dw));
+      weight_kernel<<<ceil_div(args.width, kWarpSize), block_for_parts(parts), 0, device.stream>>>(
+          dw_parts, parts, args.width, static_cast<W*>(args.dw));
     }
   });
 }

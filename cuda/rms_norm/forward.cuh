@@ -1,7 +1,7 @@
 // The three steps of the forward op on one thread's share of a row: read, square, write.
 #pragma once
 
-#include "../common/row.cuh"
+#include "scale.cuh"
 
 namespace workbench {
 

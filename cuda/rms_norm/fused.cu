@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   if (kSimple || kPacks > 4) args.residual = nullptr;
   const int chunk = blocks > 1 ? blockIdx.x % blocks : 0;
   const int64_t row = blocks > 1 ? blockIdx.x / blocks : int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
-  if (blocks > 1) ClusterSum<1>::open();
+  if (blocks > 1) Cluster<1>::open();
 
   constexpr bool kRoomForWeight = kSimple || (!kRagged && kPacks <= 4);
   const auto share = Share<T, kPacks, kRagged>::of_row(args, columns, row, chunk);
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
   float sum[] = {sum_squares(x.slot)};
   group_sum(sum);
-  if (blocks > 1) ClusterSum<1>::sum(sum, chunk, blocks);
+  if (blocks > 1) cluster_sum(sum, chunk, blocks);
   const float rstd = inverse_rms(sum[0], columns.inverse_width, args.eps);
 
   if constexpr (kRoomForWeight) {
@@ -70,7 +70,7 @@ void rmsnorm_fused(const Forward& args, const Device& device) {
   with_types(args, [&](auto t, auto w) {
     using T = decltype(t);
     using W = decltype(w);
-    if (plan.packs == 8) launch(fused_kernel<T, W, 8, false, false>);
+    if (plan.packs == 8) return launch(fused_kernel<T, W, 8, false, false>);
     with_one_of<2, 4>(plan.packs, [&](auto packs) {
       with_one_of<false, true>(ragged, [&](auto edges) {
         constexpr int kPacks = decltype(packs)::value;

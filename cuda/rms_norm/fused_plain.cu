@@ -77,8 +77,9 @@ bool launch_plain(const Forward& args, const Columns& columns, const Plan& plan,
   if (!(is_small || adds) || plan.chunks > 1 || plan.threads <= kWarpSize) return false;
 
   // Each part reads the whole row, so parts pay only while the memory system has little else to do.
-  const int parts =
-      args.rows * 16 <= device.multiprocessors ? 4 : (args.rows * 2 <= device.multiprocessors ? 2 : 1);
+  int parts = 1;
+  if (args.rows * 2 <= device.multiprocessors) parts = 2;
+  if (args.rows * 16 <= device.multiprocessors) parts = 4;
   const bool has_instance = plan.threads <= 512 && (plan.threads & (plan.threads - 1)) == 0;
   with_type(args.dtype, [&](auto t) {
     using T = decltype(t);

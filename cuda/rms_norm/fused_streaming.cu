@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   };
   const int rank = blockIdx.x % blocks, turns = (chunks + blocks - 1) / blocks;
   const int64_t row = blockIdx.x / blocks;
-  if (blocks > 1) ClusterSum<1>::open();
+  if (blocks > 1) Cluster<1>::open();
 
   typename Share::template Values<T> x;
   float sum[] = {0.0f};
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     }
   }
   group_sum(sum);
-  if (blocks > 1) ClusterSum<1>::sum(sum, rank, blocks);
+  if (blocks > 1) cluster_sum(sum, rank, blocks);
   const float rstd = inverse_rms(sum[0], columns.inverse_width, args.eps);
 
   // Backwards, because the chunks read last are the likeliest to be in the L2 cache still.
@@ -57,9 +57,10 @@ void launch_streaming(const Forward& args, const Columns& columns, const Device&
   const int blocks = device.has_clusters ? 8 : 1;
   with_types(args, [&](auto t, auto w) {
     with_one_of<false, true>(is_ragged(args, {args.residual}), [&](auto ragged) {
-      const int chunk_bytes = (kPacks + ragged()) * plan.threads * 16,
-                spare_bytes = device.shared_bytes - 2048;
-      const int stashed = std::min(ceil_div(plan.chunks, blocks) - 1, spare_bytes / chunk_bytes);
+      const int chunk_bytes = (kPacks + ragged()) * plan.threads * 16;
+      const int spare_bytes = device.shared_bytes - 2048;
+      const int turns = ceil_div(plan.chunks, blocks);
+      const int stashed = std::min(turns - 1, spare_bytes / chunk_bytes);
       launch_clusters(streaming_kernel<decltype(t), decltype(w), ragged()>, args.rows * blocks, plan.block(),
                       blocks, stashed * chunk_bytes, device.stream, args, columns, plan.chunks, blocks,
                       stashed);

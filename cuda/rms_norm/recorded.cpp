@@ -1,5 +1,5 @@
 // Stands in for binding.cpp under the recorder: calls one of our launchers on tensors that do not exist.
-#include "../common/launch.h"
+#include "launch.h"
 
 namespace workbench {
 

@@ -1,8 +1,9 @@
 """From run-time facts to a launch: the tile, the warps and the shared arguments. Compare cuda/common/plan.cuh."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 # Triton compiles a kernel again for each integer that is 1 or a multiple of 16, unless told not to.
@@ -11,6 +12,15 @@ SIZES = ["rows", "width", "packs", "chunks", "sets"]
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(0, at_least - 1).bit_length()
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def count_multiprocessors(x: Tensor) -> int:
+    """The interpreter gets few, so that small inputs already make a program loop."""
+    return torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Plan:
 
     @property
     def chunks(self) -> int:
-        return max(1, -(-self.columns.packs // self.packs))
+        return max(1, ceil_div(self.columns.packs, self.packs))
 
     @property
     def elements_per_thread(self) -> int:
@@ -54,23 +64,18 @@ class Plan:
     def sets(self, rows: int) -> int:
         """How many sets of rows take_rows must hand out to cover `rows` rows."""
         apart = self.columns.size if self.columns.ragged else 1
-        return min(rows, -(-rows // (self.rows * apart)) * apart)
+        return min(rows, ceil_div(rows, self.rows * apart) * apart)
 
-    def arguments(self, x: Tensor, weight: Tensor | None, eps: float, weight_offset: float) -> dict[str, Any]:
-        """What every kernel takes."""
+    def geometry(self, x: Tensor) -> dict[str, Any]:
+        """The arguments from which every kernel finds its tiles."""
         width, size = self.columns.width, self.columns.size
         layout, aligned = row_layout(x, size)
         return {
-            "x": x,
-            "weight": weight,
             "layout": layout,
             "rows": x.numel() // width,
             "width": width,
             "packs": self.columns.packs,
             "chunks": self.chunks,
-            "inverse_width": 1.0 / width,
-            "eps": eps,
-            "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset,
             "ROWS": self.rows,
             "BLOCK": self.packs * size,
             "SIZE": size,
@@ -79,14 +84,35 @@ class Plan:
             "num_warps": self.warps,
         }
 
+    def arguments(self, x: Tensor, weight: Tensor | None, eps: float, weight_offset: float) -> dict[str, Any]:
+        """The geometry, and the operands of a norm."""
+        operands = {"x": x, "weight": weight, "inverse_width": 1.0 / self.columns.width, "eps": eps}
+        return {**self.geometry(x), **operands, "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset}
 
-def row_layout(x: Tensor, size: int) -> tuple[tuple[int, ...] | None, bool]:
+
+class Strided(NamedTuple):
+    """Rows that one stride reaches."""
+
+    stride: int
+
+
+class Nested(NamedTuple):
+    """Rows in up to three leading dimensions."""
+
+    inner_size: int
+    middle_size: int
+    inner_stride: int
+    middle_stride: int
+    outer_stride: int
+
+
+def row_layout(x: Tensor, size: int) -> tuple[Strided | Nested | None, bool]:
     """Where the rows of x lie (None if contiguous), and whether they are aligned as the output's are."""
     if x.is_contiguous():
         return None, True
     if x.dim() == 2:
-        return (x.stride(0),), (x.stride(0) - x.shape[1]) % size == 0
+        return Strided(x.stride(0)), (x.stride(0) - x.shape[1]) % size == 0
     _, middle, inner, width = (1, *x.shape)[-4:]
     outer_stride, middle_stride, inner_stride, _ = (0, *x.stride())[-4:]
     aligned = (width | inner_stride | middle_stride | outer_stride) % size == 0
-    return (inner, middle, inner_stride, middle_stride, outer_stride), aligned
+    return Nested(inner, middle, inner_stride, middle_stride, outer_stride), aligned

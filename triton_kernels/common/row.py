@@ -5,10 +5,22 @@ that they are aligned, so ragged rows are cut as in CUDA: a body of whole packs,
 the few elements on either side.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
 NORMAL = tl.constexpr("")  # of the eviction policies
+
+
+class Tile(NamedTuple):
+    """Which elements a program takes."""
+
+    x_offsets: tl.tensor  # [rows, columns], in x, which may have a layout
+    offsets: tl.tensor  # the same in any contiguous tensor
+    mask: tl.tensor
+    columns: tl.tensor  # [1, columns], the offsets in a weight
+    column_mask: tl.tensor
 
 
 @triton.jit
@@ -29,13 +41,12 @@ def take_rows(index, width, ROWS: tl.constexpr, SIZE: tl.constexpr, RAGGED: tl.c
 @triton.jit
 def row_offset(layout, row):
     if len(layout) == 1:
-        offset = row * layout[0]
+        offset = row * layout.stride
     else:
-        inner_size, middle_size, inner_stride, middle_stride, outer_stride = layout
-        rest = row.to(tl.int32) // inner_size  # a 64-bit division costs several times as much
-        offset = (row - rest * inner_size) * inner_stride
-        offset += (rest % middle_size).to(tl.int64) * middle_stride
-        offset += (rest // middle_size).to(tl.int64) * outer_stride
+        rest = row.to(tl.int32) // layout.inner_size  # a 64-bit division costs several times as much
+        offset = (row - rest * layout.inner_size) * layout.inner_stride
+        offset += (rest % layout.middle_size).to(tl.int64) * layout.middle_stride
+        offset += (rest // layout.middle_size).to(tl.int64) * layout.outer_stride
     return offset
 
 
@@ -43,7 +54,7 @@ def row_offset(layout, row):
 def body_tile(
     layout, row, rows, width, head, packs, chunk, BLOCK: tl.constexpr, SIZE: tl.constexpr, ALIGNED: tl.constexpr
 ):
-    """A tile is (offsets in x, offsets in every other tensor, mask, columns, mask of the columns)."""
+    """One chunk of the whole packs."""
     columns = chunk * BLOCK + tl.arange(0, BLOCK)[None, :]
     inside = columns < packs * SIZE
     # `// SIZE * SIZE` changes no value. It is the proof of alignment.
@@ -54,7 +65,7 @@ def body_tile(
         if ALIGNED:
             x_start = x_start // SIZE * SIZE
     mask = (row < rows)[:, None] & inside
-    return x_start[:, None] + columns, start[:, None] + columns, mask, head + columns, inside
+    return Tile(x_start[:, None] + columns, start[:, None] + columns, mask, head + columns, inside)
 
 
 @triton.jit
@@ -67,22 +78,22 @@ def edge_tile(layout, row, rows, width, head, packs, chunk, SIZE: tl.constexpr):
     if layout is not None:
         x_start = row_offset(layout, row)
     mask = (row < rows)[:, None] & inside
-    return x_start[:, None] + columns, (row * width)[:, None] + columns, mask, columns, inside
+    return Tile(x_start[:, None] + columns, (row * width)[:, None] + columns, mask, columns, inside)
 
 
 @triton.jit
 def load_x(x, tile, EVICT: tl.constexpr = NORMAL):
-    return tl.load(x + tile[0], mask=tile[2], other=0.0, eviction_policy=EVICT).to(tl.float32)
+    return tl.load(x + tile.x_offsets, mask=tile.mask, other=0.0, eviction_policy=EVICT).to(tl.float32)
 
 
 @triton.jit
 def load(tensor, tile):
-    return tl.load(tensor + tile[1], mask=tile[2], other=0.0).to(tl.float32)
+    return tl.load(tensor + tile.offsets, mask=tile.mask, other=0.0).to(tl.float32)
 
 
 @triton.jit
 def store(tensor, tile, values):
-    tl.store(tensor + tile[1], values.to(tensor.dtype.element_ty), mask=tile[2])
+    tl.store(tensor + tile.offsets, values.to(tensor.dtype.element_ty), mask=tile.mask)
 
 
 @triton.jit
@@ -91,7 +102,7 @@ def load_factor(weight, tile, WEIGHT_OFFSET: tl.constexpr):
     if weight is None:
         factor = WEIGHT_OFFSET
     else:
-        factor = tl.load(weight + tile[3], mask=tile[4], other=0.0).to(tl.float32)
+        factor = tl.load(weight + tile.columns, mask=tile.column_mask, other=0.0).to(tl.float32)
         if WEIGHT_OFFSET != 0.0:
             factor += WEIGHT_OFFSET
     return factor

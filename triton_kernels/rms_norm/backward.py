@@ -14,7 +14,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from workbench.triton_kernels.common.plan import SIZES, Columns, Plan, cut_columns, power_of_two
+from workbench.triton_kernels.common.column_sums import count_parts, sum_parts, write_part
+from workbench.triton_kernels.common.column_sums import weight_kernel as weight_kernel
+from workbench.triton_kernels.common.plan import SIZES, Columns, Plan, count_multiprocessors, cut_columns, power_of_two
 from workbench.triton_kernels.common.row import (
     body_tile,
     chunk_sum,
@@ -48,8 +50,9 @@ def sum_kernel(
     squares, products = row_sums(load_x(x, body), load(dy, body), load_factor(weight, body, WEIGHT_OFFSET))
     if RAGGED:
         edges = edge_tile(layout, row, rows, width, head, packs, chunk, SIZE)
-        more = row_sums(load_x(x, edges), load(dy, edges), load_factor(weight, edges, WEIGHT_OFFSET))
-        squares, products = squares + more[0], products + more[1]
+        edge_values, edge_grads = load_x(x, edges), load(dy, edges)
+        edge_squares, edge_products = row_sums(edge_values, edge_grads, load_factor(weight, edges, WEIGHT_OFFSET))
+        squares, products = squares + edge_squares, products + edge_products
     tl.store(chunk_sums + 2 * row * chunks + chunk, squares, mask=row < rows)
     tl.store(chunk_sums + (2 * row + 1) * chunks + chunk, products, mask=row < rows)
 
@@ -110,18 +113,9 @@ def backward_kernel(
         start = part.to(tl.int64) * width
         if not RAGGED:
             start = start // SIZE * SIZE
-        tl.store(dw_parts + start + own[3], tl.sum(dw, axis=0, keep_dims=True), mask=own[4])
+        write_part(dw_parts + start, own, dw)
         if RAGGED:
-            tl.store(dw_parts + start + own_edges[3], tl.sum(edge_dw, axis=0, keep_dims=True), mask=own_edges[4])
-
-
-@triton.jit(do_not_specialize=["parts"])
-def weight_kernel(dw_parts, dw, parts, width, PARTS: tl.constexpr, BLOCK: tl.constexpr):
-    """dw = the sum of `parts` rows, all loaded at once."""
-    columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    part = tl.arange(0, PARTS)[:, None].to(tl.int64)
-    values = tl.load(dw_parts + part * width + columns[None, :], (part < parts) & (columns < width)[None, :], 0.0)
-    tl.store(dw + columns, tl.sum(values, axis=0).to(dw.dtype.element_ty), mask=columns < width)
+            write_part(dw_parts + start, own_edges, edge_dw)
 
 
 def plan_backward(columns: Columns) -> tuple[Plan, int, int]:
@@ -135,11 +129,6 @@ def plan_backward(columns: Columns) -> tuple[Plan, int, int]:
     if columns.ragged and columns.size == 8:
         return Plan(columns, packs, max(1, 512 // packs), 8), 3, 2
     return Plan(columns, packs, max(1, 1024 // packs), 8 if elements <= 4096 else 16), 3, 1
-
-
-def count_multiprocessors(x: Tensor) -> int:
-    """The interpreter gets few, so that small inputs already make a program loop."""
-    return torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 4
 
 
 def rmsnorm_backward(
@@ -156,9 +145,7 @@ def rmsnorm_backward(
     plan, stages, resident = plan_backward(columns)
     shared = plan.arguments(x, weight, eps, weight_offset)
     sets = plan.sets(shared["rows"])
-    parts = min(sets, max(1, count_multiprocessors(x) * resident // plan.chunks))
-    if columns.ragged and parts < sets:
-        parts = min(sets, max(1, parts // columns.size) * columns.size)
+    parts = count_parts(plan, sets, count_multiprocessors(x) * resident)
 
     dx = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     dw_parts = x.new_empty((parts, columns.width), dtype=torch.float32) if needs_dw else None
@@ -173,8 +160,5 @@ def rmsnorm_backward(
     if weight is None or dw_parts is None:
         return [dx]
     dw = torch.empty_like(weight)
-    block = max(16, 2048 // power_of_two(parts))
-    weight_kernel[(-(-columns.width // block),)](
-        dw_parts, dw, parts, columns.width, power_of_two(parts), block, num_warps=8
-    )
+    sum_parts(dw_parts, dw)
     return [dx, dw]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from workbench.kernels.rms_norm import pytorch
 from workbench.nn.arguments import check_options, check_tensors
-from workbench.nn.operators import EagerNorm, forward_op, needs_dispatcher, run_forward
+from workbench.nn.operators import EagerNorm, forward_op, run_forward
+from workbench.nn.torch_internals import in_forward_mode, needs_dispatcher
 
 _DEFAULT_EPS = torch.finfo(torch.float32).eps
 
@@ -46,7 +46,7 @@ def _norm(
         or (residual is not None and residual.requires_grad)
     )
     # Forward-mode differentiation must reach autograd too, to be refused there and not silently dropped.
-    return EagerNorm.apply(*arguments) if tracked or forward_ad._current_level >= 0 else run_forward(*arguments)
+    return EagerNorm.apply(*arguments) if tracked or in_forward_mode() else run_forward(*arguments)
 
 
 def rms_norm(

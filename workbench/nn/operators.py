@@ -7,6 +7,7 @@ from torch import Tensor
 
 from workbench.kernels.rms_norm.backends import backend, choose
 from workbench.nn.arguments import readable, readable_weight
+from workbench.nn.torch_internals import needs_dispatcher as needs_dispatcher
 
 
 def run_forward(
@@ -61,18 +62,6 @@ def _backward_outputs(
     return [like.new_empty(like.shape) for like in ([x, weight] if needs_dw else [x])]
 
 
-def needs_dispatcher(x: Tensor) -> bool:
-    """Whether something is tracing this call. If not, the operator's cost in Python can be saved."""
-    return (
-        torch.compiler.is_compiling()
-        or type(x) is not Tensor
-        or x.is_meta
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        or torch._C._is_tracing()
-    )
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     """Keeps what was normalised, and the weight. The kernels compute rstd again."""
     x, residual, weight, ctx.eps, ctx.weight_offset, _, ctx.kernel = inputs
@@ -85,7 +74,8 @@ def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     dy, dsummed = grads[0], grads[1] if len(grads) > 1 else None
     # With create_graph=True the operator is recorded. It has no derivative, so taking one raises.
     run = backward_op if torch.is_grad_enabled() or needs_dispatcher(dy) else run_backward
-    dx, dw = (*run(x, dy, dsummed, weight, ctx.eps, ctx.weight_offset, ctx.needs_dw, ctx.kernel), None)[:2]
+    results = run(x, dy, dsummed, weight, ctx.eps, ctx.weight_offset, ctx.needs_dw, ctx.kernel)
+    dx, dw = results[0], results[1] if ctx.needs_dw else None
     return dx, None if dsummed is None else dx, dw, None, None, None, None
 
 

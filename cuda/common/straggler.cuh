@@ -1,4 +1,4 @@
-// Tells a block whether it has fallen behind, in a kernel whose blocks all walk the same number of rows.
+// Tells a block whether it is a straggler, in a kernel whose blocks all walk the same number of rows.
 //
 // Multiprocessors do not get equal shares of a busy memory bus. The lucky ones finish early, and the rest
 // cannot fill the bus alone. If all blocks prefetch, the gap only widens. If just the slow ones do, it
@@ -12,6 +12,8 @@
 
 #include <cstdint>
 
+#include "launch.h"
+
 namespace workbench {
 
 struct Race {
@@ -19,7 +21,16 @@ struct Race {
   int cutoff;         // a block is behind if its place is later than this. The first place is 0
 };
 
-class Pace {
+// A multiprocessor needs about 28 KB of loads in flight. Well under that all blocks prefetch, and well over
+// it none. In between they race, and at 32 KB the slower half prefetch. A race takes a dozen rounds to pay.
+inline Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, Scratch& scratch) {
+  const int excess = bytes_in_flight - 28 * 1024;
+  if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024)
+    return {nullptr, excess < 0 ? -1 : 0};
+  return {reinterpret_cast<unsigned*>(scratch.floats(1)), blocks * excess / (8 * 1024)};
+}
+
+class StragglerDetector {
  public:
   // Call once a round, with a __syncthreads between this and is_behind.
   __device__ void draw(const Race& race, int round) {
