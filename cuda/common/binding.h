@@ -69,6 +69,10 @@ inline void* add_output(std::vector<Tensor>& outputs, const Tensor& like) {
   return outputs.emplace_back(at::empty(like.sizes(), like.options())).data_ptr();
 }
 
+inline float* add_floats(std::vector<Tensor>& outputs, const Tensor& beside, at::IntArrayRef sizes) {
+  return outputs.emplace_back(at::empty(sizes, beside.options().dtype(at::kFloat))).data_ptr<float>();
+}
+
 inline Layout layout_of(const Tensor& x) {
   if (x.is_contiguous()) return {x.size(-1)};
   if (x.dim() == 2) return {x.stride(0)};

@@ -33,6 +33,12 @@ struct Rows {
   Layout layout;
 };
 
+// The tensors of x's shape that a row op (row_op.cuh) may have besides.
+struct RowOperands : Rows {
+  const void* dy;
+  void* output;
+};
+
 // Lends `count` floats of device memory for the length of one call.
 struct Scratch {
   virtual float* floats(int64_t count) = 0;

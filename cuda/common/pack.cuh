@@ -124,16 +124,10 @@ __device__ __forceinline__ Pack<T, N> gather_pack(const T* address) {
   return pack;
 }
 
-// N elements from an address of any alignment, cut out of the aligned 16-byte windows around them: two
-// wide loads where gather_pack makes eight narrow ones. The last window must lie inside the tensor.
-template <int N, typename T>
-__device__ __forceinline__ Pack<T, N> load_shifted_pack(const T* address) {
+// The N elements that begin `bytes` into `first` and run on into `last`.
+template <typename T, int N>
+__device__ __forceinline__ Pack<T, N> shift_pack(const Pack<T, N>& first, const Pack<T>& last, int bytes) {
   constexpr int kWords = Pack<T, N>::kWords;
-  const int bytes = reinterpret_cast<uintptr_t>(address) % 16;
-  const T* window = address - bytes / sizeof(T);
-  const auto first = load_pack<N>(window);
-  const auto last = bytes ? load_pack<kPackSize<T>>(window + N) : Pack<T>{};
-
   uint32_t word[kWords + 4];
 #pragma unroll
   for (int i = 0; i < kWords + 4; ++i) word[i] = i < kWords ? first.word[i] : last.word[i - kWords];
@@ -147,6 +141,28 @@ __device__ __forceinline__ Pack<T, N> load_shifted_pack(const T* address) {
   for (int i = 0; i < kWords; ++i) {
     pack.word[i] = sizeof(T) == 4 ? word[i] : __funnelshift_r(word[i], word[i + 1], (bytes & 2) * 8);
   }
+  return pack;
+}
+
+// N elements from an address of any alignment, cut out of the aligned 16-byte windows around them: two
+// wide loads where gather_pack makes eight narrow ones. The last window must lie inside the tensor.
+template <int N, typename T>
+__device__ __forceinline__ Pack<T, N> load_shifted_pack(const T* address) {
+  const int bytes = reinterpret_cast<uintptr_t>(address) % 16;
+  const T* window = address - bytes / sizeof(T);
+  const auto first = load_pack<N>(window);
+  const auto last = bytes ? load_pack<kPackSize<T>>(window + N) : Pack<T>{};
+  return shift_pack(first, last, bytes);
+}
+
+// N elements that are all 1, or all 0.
+template <typename T, int N, bool kOnes>
+__device__ __forceinline__ Pack<T, N> constant_pack() {
+  constexpr uint32_t kOfHalves = std::is_same_v<T, __half> ? 0x3c003c00 : 0x3f803f80;
+  constexpr uint32_t kWord = sizeof(T) == 4 ? 0x3f800000 : kOfHalves;
+  Pack<T, N> pack;
+#pragma unroll
+  for (uint32_t& word : pack.word) word = kOnes ? kWord : 0;
   return pack;
 }
 

@@ -35,6 +35,25 @@ inline Plan make_plan(const Columns& columns, int packs, int max_threads, int bl
   return {packs, threads, chunks == 1 ? std::max(1, block_threads / threads) : 1, chunks};
 }
 
+// For kernels that loop: each of a row's blocks takes `turns` chunks, one after another.
+struct Walk {
+  int threads;  // a group
+  int groups;   // a block
+  int blocks;   // a row
+  int turns;
+
+  dim3 block() const { return dim3(threads, groups); }
+};
+
+// As make_plan, for at most `max_blocks` blocks a row. The chunks shrink to fill the last turn.
+inline Walk make_walk(const Columns& columns, int packs, int max_threads, int block_threads, int max_blocks) {
+  const Plan plan = make_plan(columns, packs, max_threads, block_threads);
+  if (plan.chunks <= max_blocks) return {plan.threads, plan.groups, plan.chunks, 1};
+  const int turns = ceil_div(plan.chunks, max_blocks);
+  const int threads = kWarpSize * ceil_div(columns.packs, kWarpSize * packs * turns * max_blocks);
+  return {threads, 1, max_blocks, turns};
+}
+
 // Whether any row of x, or of the other inputs, starts off a 16-byte boundary.
 template <typename Args>
 bool is_ragged(const Args& args, std::initializer_list<const void*> others) {
@@ -82,6 +101,49 @@ void launch_clusters(void (*kernel)(Parameters...), dim3 grid, dim3 block, int c
   attribute.val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
   const cudaLaunchConfig_t config{grid, block, shared_bytes, stream, &attribute, cluster > 1};
   cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+// As kernel<<<grid, block, 0, stream>>>. With `overlaps`, which needs sm_90, the kernel's blocks may start
+// once all those of the launch before it have called let_next_launch_start. That hides the delay of a launch.
+template <typename... Parameters, typename... Arguments>
+void launch_dependent(void (*kernel)(Parameters...), dim3 grid, dim3 block, bool overlaps,
+                      cudaStream_t stream, Arguments... arguments) {
+  cudaLaunchAttribute attribute{cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid, block, 0, stream, &attribute, overlaps};
+  cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+__device__ __forceinline__ void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns once the launch before this one has ended, and all that it wrote can be read.
+__device__ __forceinline__ void await_earlier_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// How many clusters of `cluster` blocks can run at once, if a multiprocessor holds `resident` blocks. A
+// cluster cannot span the GPU's groups of multiprocessors, and only the driver knows their sizes.
+template <typename Kernel>
+int count_clusters(Kernel kernel, dim3 block, int cluster, int resident, const Device& device) {
+  const int at_most = resident * device.multiprocessors / cluster;
+#ifdef __NVCC__
+  if (cluster > 2) {
+    if (cluster > 8) cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+    cudaLaunchAttribute attribute{cudaLaunchAttributeClusterDimension};
+    attribute.val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+    const cudaLaunchConfig_t config{dim3(cluster), block, 0, device.stream, &attribute, 1};
+    int count = 0;
+    if (cudaOccupancyMaxActiveClusters(&count, kernel, &config) == cudaSuccess)
+      return std::min(count, at_most);
+  }
+#endif
+  return at_most;
 }
 
 }  // namespace workbench

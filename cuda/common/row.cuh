@@ -123,6 +123,22 @@ class Share {
     return kRagged ? load_shifted_pack<kSize>(weight + column(s)) : load_pack<kSize>(weight + column(s));
   }
 
+  // As load_weight, with ones or zeros for a weight that is null. Only the loads are conditional: a branch
+  // around the shift would make each slot wait for its own before the next one's were issued.
+  template <bool kOnes, typename W>
+  __device__ Pack<W, kSize> load_parameter(const W* weight, int s) const {
+    const bool exists = weight != nullptr && has(s);
+    const auto missing = constant_pack<W, kSize, kOnes>();
+    if (s == kPacks) return exists ? gather_pack<kSize, 1>(weight + column(s)) : missing;
+    const int shift = head_ % kPackSize<W>;
+    const W* const window = weight + (column(s) - shift);
+    const auto first = exists ? load_pack<kSize>(window) : missing;
+    if constexpr (!kRagged) return first;
+    const auto last = exists && shift != 0 ? load_pack<kPackSize<W>>(window + kSize)
+                                           : constant_pack<W, kPackSize<W>, kOnes>();
+    return shift_pack(first, last, shift * sizeof(W));
+  }
+
   template <Cache kCache = Cache::keep>
   __device__ void store(T* row, int s, const Pack<T>& values) const {
     if (!has(s)) return;

@@ -34,7 +34,12 @@ def weight_kernel(dw_parts, dw, parts, width, PARTS: tl.constexpr, BLOCK: tl.con
     tl.store(dw + columns, tl.sum(values, axis=0).to(dw.dtype.element_ty), mask=columns < width)
 
 
+def block_for_parts(parts: int) -> int:
+    """The columns that a program of weight_kernel takes."""
+    return max(16, 2048 // power_of_two(parts))
+
+
 def sum_parts(dw_parts: Tensor, dw: Tensor) -> None:
     parts, width = dw_parts.shape
-    block = max(16, 2048 // power_of_two(parts))
+    block = block_for_parts(parts)
     weight_kernel[(ceil_div(width, block),)](dw_parts, dw, parts, width, power_of_two(parts), block, num_warps=8)

@@ -90,6 +90,14 @@ class Plan:
         return {**self.geometry(x), **operands, "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset}
 
 
+def make_plan(columns: Columns, packs_in_thread: int, max_packs: int, max_warps: int = 32) -> Plan:
+    """Only a single warp is given several rows. Several warps would pass their sums through shared memory."""
+    packs, packs_in_warp = min(power_of_two(columns.packs), max_packs), 32 * packs_in_thread
+    if packs <= packs_in_warp:
+        return Plan(columns, packs, packs_in_warp // packs, 1)
+    return Plan(columns, packs, 1, min(packs // packs_in_warp, max_warps))
+
+
 class Strided(NamedTuple):
     """Rows that one stride reaches."""
 

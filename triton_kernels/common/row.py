@@ -21,6 +21,7 @@ class Tile(NamedTuple):
     mask: tl.tensor
     columns: tl.tensor  # [1, columns], the offsets in a weight
     column_mask: tl.tensor
+    count: tl.tensor  # of the columns inside the mask
 
 
 @triton.jit
@@ -51,6 +52,12 @@ def row_offset(layout, row):
 
 
 @triton.jit
+def row_start(layout, row, width):
+    """Where a row of x begins."""
+    return row * width if layout is None else row_offset(layout, row)
+
+
+@triton.jit
 def body_tile(
     layout, row, rows, width, head, packs, chunk, BLOCK: tl.constexpr, SIZE: tl.constexpr, ALIGNED: tl.constexpr
 ):
@@ -65,7 +72,8 @@ def body_tile(
         if ALIGNED:
             x_start = x_start // SIZE * SIZE
     mask = (row < rows)[:, None] & inside
-    return Tile(x_start[:, None] + columns, start[:, None] + columns, mask, head + columns, inside)
+    count = tl.minimum(packs * SIZE - chunk * BLOCK, BLOCK)
+    return Tile(x_start[:, None] + columns, start[:, None] + columns, mask, head + columns, inside, count)
 
 
 @triton.jit
@@ -78,7 +86,8 @@ def edge_tile(layout, row, rows, width, head, packs, chunk, SIZE: tl.constexpr):
     if layout is not None:
         x_start = row_offset(layout, row)
     mask = (row < rows)[:, None] & inside
-    return Tile(x_start[:, None] + columns, (row * width)[:, None] + columns, mask, columns, inside)
+    count = tl.where(chunk == 0, width - packs * SIZE, 0)
+    return Tile(x_start[:, None] + columns, (row * width)[:, None] + columns, mask, columns, inside, count)
 
 
 @triton.jit
