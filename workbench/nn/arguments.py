@@ -10,33 +10,59 @@ ROUNDINGS = ("once", "llama")
 DTYPES = (torch.bfloat16, torch.float32, torch.float16)
 
 
-def check_options(kernel: str, rounding: str) -> None:
+def check_kernel(kernel: str) -> None:
     if kernel not in KERNELS:
         raise ValueError(f"kernel is {kernel!r}, but must be one of {', '.join(KERNELS)}")
+
+
+def check_device(name: str, x: Tensor, kernel: str) -> None:
+    if not x.is_cuda and kernel != "auto" and kernel != "torch" and x.device.type not in ("cpu", "meta"):
+        raise ValueError(f"{name} is on {x.device}, but {kernel} runs on CUDA devices and, emulated, on the CPU")
+
+
+def runs_in_pytorch(x: Tensor, kernel: str) -> bool:
+    return kernel == "torch" or (kernel == "auto" and not x.is_cuda)
+
+
+def check_options(kernel: str, rounding: str) -> None:
+    check_kernel(kernel)
     if rounding not in ROUNDINGS:
         raise ValueError(f"rounding is {rounding!r}, but must be 'once' or 'llama'; for Gemma pass weight_offset=1.0")
 
 
-def check_tensors(x: Tensor, residual: Tensor | None, weight: Tensor | None) -> None:
-    if not isinstance(x, Tensor) or x.dtype not in DTYPES:
-        raise TypeError(f"x is {getattr(x, 'dtype', type(x).__name__)}, but must be float32, bfloat16 or float16")
+def check_floating(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor) or tensor.dtype not in DTYPES:
+        kind = getattr(tensor, "dtype", type(tensor).__name__)
+        raise TypeError(f"{name} is {kind}, but must be float32, bfloat16 or float16")
+
+
+def check_rows(name: str, x: Tensor) -> None:
+    check_floating(name, x)
     shape = x.shape
     if not shape or shape[-1] > MAX_WIDTH:
-        raise ValueError(f"x has shape {tuple(shape)}, but needs a last dimension, of at most {MAX_WIDTH}")
-    if weight is not None:
-        if not isinstance(weight, Tensor) or weight.dtype not in DTYPES:
-            kind = getattr(weight, "dtype", type(weight).__name__)
-            raise TypeError(f"weight is {kind}, but must be float32, bfloat16 or float16")
-        if weight.dim() != 1:
-            raise ValueError(f"weight has shape {tuple(weight.shape)}, but must have one dimension")
-        if weight.numel() != shape[-1]:
-            raise ValueError(f"weight has {weight.numel()} elements but x has width {shape[-1]}")
-        if weight.device != x.device:
-            raise ValueError(f"weight is on {weight.device} but x is on {x.device}")
-    if residual is not None and (residual.shape, residual.dtype, residual.device) != (shape, x.dtype, x.device):
+        raise ValueError(f"{name} has shape {tuple(shape)}, but needs a last dimension, of at most {MAX_WIDTH}")
+
+
+def check_parameter(name: str, parameter: Tensor | None, x_name: str, x: Tensor) -> None:
+    """For a tensor that has one element for each column of x."""
+    if parameter is None:
+        return
+    check_floating(name, parameter)
+    if parameter.dim() != 1:
+        raise ValueError(f"{name} has shape {tuple(parameter.shape)}, but must have one dimension")
+    if parameter.numel() != x.shape[-1]:
+        raise ValueError(f"{name} has {parameter.numel()} elements but {x_name} has width {x.shape[-1]}")
+    if parameter.device != x.device:
+        raise ValueError(f"{name} is on {parameter.device} but {x_name} is on {x.device}")
+
+
+def check_tensors(x: Tensor, residual: Tensor | None, weight: Tensor | None) -> None:
+    check_rows("x", x)
+    check_parameter("weight", weight, "x", x)
+    if residual is not None and (residual.shape, residual.dtype, residual.device) != (x.shape, x.dtype, x.device):
         raise ValueError(
             f"residual is {tuple(residual.shape)} {residual.dtype} on {residual.device} "
-            f"but x is {tuple(shape)} {x.dtype} on {x.device}"
+            f"but x is {tuple(x.shape)} {x.dtype} on {x.device}"
         )
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.kernels.rms_norm import pytorch
-from workbench.nn.arguments import check_options, check_tensors
+from workbench.nn.arguments import check_device, check_options, check_tensors, runs_in_pytorch
 from workbench.nn.operators import EagerNorm, forward_op, run_forward
 from workbench.nn.torch_internals import in_forward_mode, needs_dispatcher
 
@@ -30,9 +30,8 @@ def _norm(
         raise ValueError(f"eps is {eps}, but must be 0 or more")
     round_first = rounding == "llama"
 
-    if not x.is_cuda and kernel != "auto" and kernel != "torch" and x.device.type not in ("cpu", "meta"):
-        raise ValueError(f"x is on {x.device}, but {kernel} runs on CUDA devices and, emulated, on the CPU")
-    if kernel == "torch" or (kernel == "auto" and not x.is_cuda):
+    check_device("x", x, kernel)
+    if runs_in_pytorch(x, kernel):
         summed = x if residual is None else x + residual
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             return pytorch.rms_norm(summed, weight, eps, weight_offset, round_first), summed

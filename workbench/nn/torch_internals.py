@@ -16,9 +16,11 @@ def _is_transformed() -> bool:
     )
 
 
-def needs_dispatcher(x: Tensor) -> bool:
-    """Whether something is tracing this call. If not, the operator's cost in Python can be saved."""
-    return torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or _is_transformed()
+def needs_dispatcher(x: Tensor, *others: object) -> bool:
+    """Whether something is tracing this call, or wraps a tensor. If not, the operator's cost in Python can be saved."""
+    if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or _is_transformed():
+        return True
+    return any(isinstance(other, Tensor) and type(other) not in (Tensor, torch.nn.Parameter) for other in others)
 
 
 def in_forward_mode() -> bool:

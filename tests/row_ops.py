@@ -1,0 +1,119 @@
+"""The library's softmax, LayerNorm and loss functions behind one signature, each with its formula in FP64."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.helpers import DEVICE
+from workbench.nn.cross_entropy import cross_entropy, token_log_probs
+from workbench.nn.layer_norm import layer_norm
+from workbench.nn.softmax import log_softmax, softmax
+
+KERNELS = ["cuda_fused", "cuda_two_stage", "triton_fused", "triton_two_stage"]
+
+
+def no_others(x):
+    return []
+
+
+def parameters(x):
+    return [torch.randn(x.shape[-1], device=x.device).to(x.dtype) for _ in range(2)]
+
+
+def tokens(x):
+    return [torch.randint(x.shape[-1], x.shape[:-1], device=x.device)]
+
+
+def class_weights(x):
+    return 1 + torch.arange(x.shape[-1], device=x.device) % 3 / 2
+
+
+def loss(x, target, **options):
+    return F.cross_entropy(x.reshape(-1, x.shape[-1]), target.flatten(), reduction="none", **options).view(target.shape)
+
+
+def log_probs_and_entropy(x, chosen):
+    log_p = (x / 0.7).log_softmax(-1)
+    return torch.stack([log_p.gather(-1, chosen[..., None])[..., 0], -(log_p.exp() * log_p).sum(-1)], -1)
+
+
+@dataclass(frozen=True)
+class Function:
+    ours: Callable  # (x, *others, kernel)
+    formula: Callable  # (x, *others)
+    others: Callable = no_others  # what goes with an x
+    output_is_saved: bool = False  # so that its rounding enters the gradient
+
+
+FUNCTIONS = {
+    "softmax": Function(softmax, lambda x: x.softmax(-1), output_is_saved=True),
+    "log_softmax": Function(log_softmax, lambda x: x.log_softmax(-1), output_is_saved=True),
+    "layer_norm": Function(layer_norm, lambda x, *affine: F.layer_norm(x, x.shape[-1:], *affine), parameters),
+    "cross_entropy": Function(
+        lambda x, target, kernel: cross_entropy(x, target, reduction="none", kernel=kernel), loss, tokens
+    ),
+    "smoothed": Function(
+        lambda x, target, kernel: cross_entropy(
+            x, target, weight=class_weights(x), label_smoothing=0.2, reduction="none", kernel=kernel
+        ),
+        lambda x, target: loss(x, target, weight=class_weights(x).double(), label_smoothing=0.2),
+        tokens,
+    ),
+    "token_log_probs": Function(
+        lambda x, chosen, kernel: torch.stack(token_log_probs(x, chosen, 0.7, entropy=True, kernel=kernel), -1),
+        log_probs_and_entropy,
+        tokens,
+    ),
+}
+MAIN = ["softmax", "layer_norm", "cross_entropy"]
+
+
+def over(names):
+    return pytest.mark.parametrize("function", [FUNCTIONS[name] for name in names], ids=list(names))
+
+
+every_function, main_functions = over(FUNCTIONS), over(MAIN)
+our_kernels = pytest.mark.parametrize("kernel", KERNELS)
+fused_kernels = pytest.mark.parametrize("kernel", ["cuda_fused", "triton_fused"])
+
+
+def randn(*size, dtype=torch.float32):
+    return torch.randn(size, device=DEVICE).to(dtype)
+
+
+def with_gradients(call, inputs, dy=None):
+    """The result, and the gradient of each floating input."""
+    leaves = [t.detach().requires_grad_(t.is_floating_point()) for t in inputs]
+    y = call(*leaves)
+    if dy is None:
+        dy = torch.arange(y.numel(), device=y.device).view(y.shape).mul(7).remainder(13).sub(5.5).div(4)
+    return [y.detach(), *torch.autograd.grad(y, [t for t in leaves if t.requires_grad], dy.to(y.dtype))]
+
+
+def run(function, kernel, x, *others):
+    return with_gradients(lambda *inputs: function.ours(*inputs, kernel=kernel), [x, *others])
+
+
+def exact(function, *inputs):
+    return with_gradients(function.formula, [t.double() if t.is_floating_point() else t for t in inputs])
+
+
+def assert_near(actual, expected, roundings=1):
+    """Within that many roundings of the element, and of fp32's errors in the row's largest."""
+    info, largest = torch.finfo(actual.dtype), expected.nan_to_num(0, 0, 0).abs().amax(-1, keepdim=True)
+    slack = 2e-5 + (roundings - 1) * info.eps
+    bound = info.eps / 2 * expected.abs() + slack * largest + info.smallest_normal * info.eps + 1e-7
+    assert actual.shape == expected.shape and torch.equal(actual.isnan(), expected.isnan())
+    excess = ((actual.double() - expected).abs() / bound).nan_to_num(0)
+    assert excess.max() <= 1, f"{excess.max():.2f} times the bound"
+
+
+def assert_right(function, kernel, x, others=None):
+    others = function.others(x) if others is None else others
+    results, expected = run(function, kernel, x, *others), exact(function, x, *others)
+    assert_near(results[0], expected[0])
+    for actual, wanted in zip(results[1:], expected[1:], strict=True):
+        assert_near(actual, wanted, 8 if function.output_is_saved else 1)

@@ -1,0 +1,1 @@
+"""Who computes cross-entropy: our four kernels, PyTorch and the peers."""

@@ -1,0 +1,1 @@
+"""Who computes LayerNorm: our four kernels, PyTorch and the peers."""

@@ -1,0 +1,1 @@
+"""Who computes softmax: our four kernels, PyTorch and the peers."""
