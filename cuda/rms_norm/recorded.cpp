@@ -1,4 +1,6 @@
 // Stands in for binding.cpp under the recorder: calls one of our launchers on tensors that do not exist.
+#include "../common/recorded.h"
+
 #include "launch.h"
 
 namespace workbench {
@@ -10,10 +12,7 @@ namespace workbench {
 
 extern "C" void launch_on_nothing(bool backward, bool add, bool two_stage, Dtype dtype, int rows, int width,
                                   int multiprocessors, int shared_bytes, bool has_clusters) {
-  alignas(16) static float somewhere[4];
-  struct : Scratch {
-    float* floats(int64_t) override { return somewhere; }
-  } scratch;
+  NoScratch scratch;
   const Device device{multiprocessors, shared_bytes, has_clusters};
   const Norm norm{somewhere, somewhere, rows, width, 0.0f, kNoOffset, {width}, dtype, dtype == Dtype::fp32};
   const Forward forward{norm, add ? somewhere : nullptr, somewhere, somewhere};
