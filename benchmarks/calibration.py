@@ -12,15 +12,14 @@ from torch import Tensor
 from benchmarks.page import publish, require_gpu
 from workbench import rms_norm
 from workbench.kernels.kernel import Function
-from workbench.ops import get_op
-from workbench.ops.fixtures import make_inputs
-from workbench.ops.shapes import Shape
+from workbench.ops import find_op
+from workbench.ops.shape import Shape, shapes
 from workbench.reporting.text import table
 from workbench.timing.harness import time_kernels
 from workbench.timing.ring import MAX_CALLS
 from workbench.timing.statistics import outcome, ratio
 
-SHAPES = (Shape(1, 4096), Shape(32, 4096), Shape(4096, 4096), Shape(8192, 4097), Shape(16384, 4096))
+SHAPES = shapes("1x4096 32x4096 4096x4096 8192x4097 16384x4096")
 SAME, PLANTED = 40, 20  # comparisons for each shape
 
 
@@ -39,8 +38,8 @@ def three_percent_apart(kernel: Function, shape: Shape) -> tuple[Function, Funct
 
 
 def compare(shape: Shape, seed: int, planted: bool) -> tuple[str, float]:
-    op, kernel = get_op("forward"), partial(rms_norm, kernel="cuda_fused")
-    inputs = make_inputs(op, "normal", shape, "bf16", 1e-6, seed, torch.device("cuda"))
+    op, kernel = find_op("forward"), partial(rms_norm, kernel="cuda_fused")
+    inputs = op.draw(shape, torch.bfloat16, torch.device("cuda"), seed)
     a, b = three_percent_apart(kernel, shape) if planted else (kernel, kernel)
     times = time_kernels(
         op, inputs, {"a": a, "b": b} if seed % 2 else {"b": b, "a": a}, seed=seed, controls=False

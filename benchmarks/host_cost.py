@@ -9,19 +9,19 @@ import torch
 import workbench
 from benchmarks.page import publish, require_gpu
 from workbench.kernels.kernel import Function
-from workbench.kernels.loading import load_kernel
+from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import PEERS
-from workbench.ops import get_op
-from workbench.ops.fixtures import make_inputs
-from workbench.ops.op import Call, Inputs
-from workbench.ops.shapes import Shape
+from workbench.ops import find_op
+from workbench.ops.description import Call
+from workbench.ops.inputs import Inputs
+from workbench.ops.shape import Shape
 from workbench.reporting.text import spread, table
 from workbench.timing.harness import BLOCKS, host_microseconds, time_kernels
 from workbench.timing.statistics import alternate, interval, ratio
 
 
 def _inputs(op: str, rows: int) -> Inputs:
-    return make_inputs(get_op(op), "normal", Shape(rows, 4096), "bf16", 1e-6, 0, torch.device("cuda"))
+    return find_op(op).draw(Shape((rows, 4096)), torch.bfloat16, torch.device("cuda"))
 
 
 def _forward(function: Function) -> Call:
@@ -32,7 +32,7 @@ def _forward(function: Function) -> Call:
 def _forward_and_backward(function: Function) -> Call:
     inputs = _inputs("backward", 32)
     leaves = inputs.x.requires_grad_(), inputs.weight.requires_grad_()
-    return lambda: torch.autograd.grad(function(*leaves, inputs.eps), leaves, inputs.rows["dy"])
+    return lambda: torch.autograd.grad(function(*leaves, inputs.eps), leaves, inputs.dy)
 
 
 def _host_table(functions: Mapping[str, Function], bind: Callable[[Function], Call]) -> str:
@@ -51,7 +51,7 @@ def _compiled_table() -> str:
     for kernel in ("cuda_fused", "triton_fused"):
         eager = partial(workbench.rms_norm, kernel=kernel)
         pair: dict[str, Function] = {"eager": eager, "compiled": torch.compile(eager, fullgraph=True)}
-        times = time_kernels(get_op("forward"), _inputs("forward", 4096), pair, controls=False).block_us
+        times = time_kernels(find_op("forward"), _inputs("forward", 4096), pair, controls=False).block_us
         rows.append([kernel, *(spread(interval(times[name])) for name in pair)])
     return table(["kernel", "eager, GPU µs", "under torch.compile"], rows)
 
@@ -63,7 +63,7 @@ def main() -> None:
         "F.rms_norm": lambda x, weight, eps: torch.nn.functional.rms_norm(x, (4096,), weight, eps),
         "workbench.rms_norm": workbench.rms_norm,
         "the same with triton_fused": partial(workbench.rms_norm, kernel="triton_fused"),
-        "liger": load_kernel(PEERS["liger"], on_gpu=True).function("rms_norm"),
+        "liger": load_kernel(PEERS["liger"], find_op("forward"), on_gpu=True).function("rms_norm"),
     }
     publish(
         "host_cost",

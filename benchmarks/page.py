@@ -19,6 +19,10 @@ def require_gpu() -> None:
     torch.cuda.set_stream(torch.cuda.Stream())  # graphs cannot be captured on the default one
 
 
+def machine_suffix() -> str:
+    return f"_{torch.cuda.get_device_name().split()[1].lower()}" if torch.cuda.is_available() else "_cpu"
+
+
 def publish(name: str, title: str, *blocks: str, suffix: str = "") -> None:
     machine = describe_machine()
     versions = ", ".join(f"{package} {version}" for package, version in machine.versions.items())

@@ -12,9 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import torch
 
-from benchmarks.page import publish
+from benchmarks.page import machine_suffix, publish
 from workbench.reporting.text import table
 
 
@@ -75,7 +74,7 @@ def main() -> None:
                 "What the commands cost",
                 "Each starts with no kernel built. Memory is the peak over all of a command's processes together.",
                 table(["command", "seconds", "host GiB"], rows),
-                suffix=f"_{torch.cuda.get_device_name().split()[1].lower()}" if torch.cuda.is_available() else "_cpu",
+                suffix=machine_suffix(),
             )
 
 

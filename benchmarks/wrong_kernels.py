@@ -7,8 +7,9 @@ import torch
 from benchmarks.page import publish, require_gpu
 from tests.kernels import faulty_torch
 from tests.kernels.catalogue import WRONG, judge
-from workbench.ops import get_op
-from workbench.ops.op import Inputs, as_tuple
+from workbench.ops import find_op
+from workbench.ops.shape import Shape
+from workbench.ops.tensors import as_tuple
 from workbench.reporting.text import table
 
 _RIGHT = {
@@ -19,13 +20,14 @@ _RIGHT = {
 
 def allclose_catches(wrong: Any) -> bool:
     """The usual test: one call on normal fp32 inputs of a model's width, against a result computed beforehand."""
-    op = get_op(wrong.op)
+    op = find_op(wrong.op)
     torch.manual_seed(0)
     # The rows lie inside larger tensors, so that a stray access harms nothing.
-    rows = {name: torch.randn(258, 4096, device="cuda")[1:-1] for name in op.inputs}
-    inputs = Inputs(rows, torch.randn(4096, device="cuda"), 1e-6)
+    inputs = op.draw(Shape((256, 4096)), torch.float32, torch.device("cuda"))
+    rows = {name: torch.randn(258, 4096, device="cuda")[1:-1] for name in inputs.activations()}
+    inputs = inputs.updated({**rows, "weight": torch.randn(4096, device="cuda")})
     expected = [output.cpu() for output in as_tuple(op.bind(_RIGHT[op.entry_point], inputs)())]
-    outputs = as_tuple(op.bind(wrong.load().function(op.entry_point), inputs)())
+    outputs = as_tuple(op.bind(wrong.load().function_for(op, inputs), inputs)())
     torch.cuda.synchronize()
     return not all(
         isinstance(got, torch.Tensor) and got.dtype == want.dtype and torch.allclose(got.cpu(), want, 1e-2, 1e-2)

@@ -6,10 +6,12 @@ import torch
 
 from workbench.building.toolchain import find_nvcc
 from workbench.kernels.registry import OURS
-from workbench.ops import get_op
-from workbench.ops.op import Inputs
+from workbench.ops import find_op
+from workbench.ops.inputs import Fixture, Inputs
+from workbench.ops.outline import Options
+from workbench.ops.shape import Shape
 from workbench.validation.comparison import compare
-from workbench.validation.reference import make_trial
+from workbench.validation.trials import prepare
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -52,9 +54,17 @@ def randn(*size, dtype=torch.float32):
 
 def assert_right(outputs, x, weight, eps=EPS, op="forward", weight_offset=0.0, **others):
     """Against the FP64 reference, within the op's own tolerance."""
-    inputs = Inputs({name: t.detach() for name, t in {"x": x, **others}.items()}, weight.detach(), eps)
+    first = {name: others.pop(name) for name in ["residual"] if name in others}
+    values = {"x": x, **first, "weight": weight, "eps": eps, **others}
+    inputs = Inputs(values, Shape(x.shape if x.dim() > 1 else (1, *x.shape)), x.dtype, ("weight",)).map(torch.detach)
     outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
-    assert compare(outputs, make_trial(get_op(op), "test", inputs, weight_offset)).failure is None
+    if x.dim() == 1:
+        inputs, outputs = (
+            inputs.updated({n: t[None] for n, t in inputs.activations().items()}),
+            [y[None] for y in outputs],
+        )
+    described = find_op(op, Options(rounding="gemma" if weight_offset else "once"))
+    assert compare(outputs, prepare(described, Fixture("test", inputs))).failure is None
 
 
 def gradients(function, x, weight, dy):

@@ -4,13 +4,15 @@ import random
 from dataclasses import replace
 
 from workbench.kernels.registry import BUILT_IN, Entry
-from workbench.ops.shapes import Shape
-from workbench.runs.plan import Case, Plan
-from workbench.runs.records import FORMAT, Header, Machine, Record, Run
+from workbench.ops.outline import Options
+from workbench.ops.shape import Shape
+from workbench.runs.case import Case
+from workbench.runs.records import FORMAT, Header, Machine, Plan, Record, Run
 from workbench.runs.store import RunFile
 from workbench.timing.samples import FLOOR, TWIN, Samples
 from workbench.validation.verdict import Verdict
 
+OPTIONS = Options(eps=1e-6, rounding="once")
 PASS = Verdict("pass", fixtures=1, max_error=1e-7, tolerance_used=0.1)
 
 
@@ -22,7 +24,7 @@ def make_run(times, card="Card A", cases=2, seed=0, floor=10.0, torch="2.11"):
     """`times` gives each kernel's microseconds, or its verdict. A card of None leaves the times out."""
     generator = random.Random(seed)
     entries = tuple(BUILT_IN.get(name) or Entry(name, "file", path=f"{name}.py") for name in times)
-    shapes = tuple(Case("shape", "bf16", Shape(64, 128 * (index + 1)), 1e-6, timed=True) for index in range(cases))
+    shapes = tuple(Case("shape", "bf16", Shape((64, 128 * (index + 1))), OPTIONS, timed=True) for index in range(cases))
     plan = Plan("forward", 0, entries, "torch" if "torch" in times else None, shapes, "default")
     machine = Machine(card, 1 << 30, 1 << 20, {"torch": torch})
     run = Run(

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 from tests.made_up import PASS, make_run
 from workbench.kernels.registry import OURS
-from workbench.ops.shapes import Shape
-from workbench.runs.plan import Case
+from workbench.ops.shape import Shape
+from workbench.runs.case import Case
 from workbench.runs.records import Record
 from workbench.validation.verdict import Verdict
 from workbench.workers.cases import run_case
@@ -14,12 +14,12 @@ from workbench.workers.runner import excluded_from
 
 
 def shape(width):
-    return Case("shape", "bf16", Shape(64, width), 1e-6, timed=True)
+    return Case("shape", "bf16", Shape((64, width)), timed=True)
 
 
 def test_a_kernel_is_timed_only_after_passing_fixtures():
     def fixtures(width, verdict):
-        return Record(Case("fixtures", "bf16", Shape(0, width), 1e-6), None, 0, {"mine": verdict})
+        return Record(Case("fixtures", "bf16", Shape((5, width))), None, 0, {"mine": verdict})
 
     records = [fixtures(128, Verdict("unsupported")), fixtures(1024, PASS)]
     assert [bool(excluded_from(shape(width), records)) for width in (128, 1024, 2048)] == [True, False, False]
@@ -29,7 +29,11 @@ def test_a_kernel_is_timed_only_after_passing_fixtures():
 def test_a_cuda_error_that_surfaces_in_anothers_turn_is_put_down_to_its_cause():
     def call(function, *arguments, timeout=0):
         if function != "time":
-            return {"machine": SimpleNamespace(card="Card A"), "validate": PASS}.get(function)
+            return {
+                "machine": SimpleNamespace(card="Card A"),
+                "prepare": (shape(128).shape, None),
+                "validate": PASS,
+            }.get(function)
         names = [entry.name for entry in arguments[2]]
         if "triton_fused" in names:
             raise Fault(names[0], Verdict("crashed", "CUDA error: an illegal memory access was encountered"), True)

@@ -7,15 +7,16 @@ from tests.helpers import ON_GPU
 from tests.kernels.catalogue import HERE, judge
 from workbench.emulating.cuda import rewrite
 from workbench.emulating.interpreter import interpreted
-from workbench.kernels.loading import load_kernel
+from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry, source_files
+from workbench.ops import find_op
 
 FEATURES = Entry("features", "file", path=str(HERE / "features.cu"))
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_a_file_with_every_promised_feature_passes(dtype, side_stream):
-    assert judge(load_kernel(FEATURES, ON_GPU), width=1024, dtype=dtype).status == "pass"
+    assert judge(load_kernel(FEATURES, find_op("forward"), ON_GPU), width=1024, dtype=dtype).status == "pass"
 
 
 @pytest.fixture
@@ -25,7 +26,9 @@ def judge_undefined(monkeypatch):
 
     def run(fault):
         monkeypatch.setenv("FAULT", fault)
-        return judge(load_kernel(Entry("", "file", path=str(HERE / "undefined.cu")), on_gpu=False), width=128)
+        return judge(
+            load_kernel(Entry("", "file", path=str(HERE / "undefined.cu")), find_op("forward"), on_gpu=False), width=128
+        )
 
     return run
 

@@ -3,13 +3,13 @@
 import re
 
 import pytest
+import torch
 
-from tests.helpers import DEVICE, EPS, doing, write
-from workbench.kernels.loading import load_kernel
+from tests.helpers import DEVICE, doing, write
+from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import BUILT_IN
-from workbench.ops import OPS, get_op
-from workbench.ops.fixtures import make_inputs
-from workbench.ops.shapes import Shape
+from workbench.ops import SHORT_LABELS, find_op
+from workbench.ops.shape import Shape
 from workbench.timing.harness import BLOCKS, time_kernels
 from workbench.timing.launches import device_kernels
 
@@ -17,11 +17,11 @@ pytestmark = pytest.mark.gpu
 SMALL = ("--shape", "64x256", "--dtype", "fp32")
 
 
-@pytest.mark.parametrize("op", [get_op(name) for name in OPS], ids=OPS)
+@pytest.mark.parametrize("op", [find_op(name) for name in SHORT_LABELS], ids=list(SHORT_LABELS))
 def test_kernels_share_their_addresses_and_their_launches_are_named(op, side_stream):
-    inputs = make_inputs(op, "normal", Shape(512, 1024), "bf16", EPS, 0, DEVICE)
+    inputs = op.draw(Shape((512, 1024)), torch.bfloat16, DEVICE)
     functions = {
-        name: load_kernel(BUILT_IN[name], True).function(op.entry_point) for name in ("cuda_fused", "triton_fused")
+        name: load_kernel(BUILT_IN[name], op, True).function(op.entry_point) for name in ("cuda_fused", "triton_fused")
     }
     samples = time_kernels(op, inputs, functions)
     assert {name: len(times) for name, times in samples.block_us.items()} == dict.fromkeys(

@@ -23,8 +23,8 @@ from workbench.models.capture import ROWS, capture, shapes_at, telling_rows
 from workbench.models.request import Request
 from workbench.models.rollout import Rollout
 from workbench.models.training import advantages, training_step
-from workbench.ops.captured import list_captures
-from workbench.ops.shapes import Shape
+from workbench.ops.rms_norm.captured import list_captures
+from workbench.ops.shape import Shape
 from workbench.reporting.model import model_answer
 from workbench.reporting.results import exit_status
 from workbench.runs.records import Study
@@ -160,7 +160,7 @@ def test_capture_records_what_reaches_the_first_norm(family, rounding):
 
 
 def test_a_per_head_norm_has_more_rows_than_tokens():
-    assert shapes_at(tiny_model("qwen3"), [10]) == (Shape(10, 32), Shape(20, 16), Shape(10, 16))
+    assert shapes_at(tiny_model("qwen3"), [10]) == (Shape((10, 32)), Shape((20, 16)), Shape((10, 16)))
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma3_text"])

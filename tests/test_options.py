@@ -8,7 +8,8 @@ import pytest
 
 from tests.helpers import HONEST, ON_GPU, ROOT, write
 from workbench.cli import values
-from workbench.ops.shapes import Shape
+from workbench.errors import UsageError
+from workbench.ops import get_outline
 
 
 @pytest.mark.parametrize(
@@ -25,15 +26,31 @@ from workbench.ops.shapes import Shape
     ],
 )
 def test_spellings_of_a_shape(text):
-    assert values.shape(text) == Shape(4096, 512)
+    assert get_outline("forward").accept(values.sizes(text)) == (4096, 512)
 
 
 @pytest.mark.parametrize(
-    "text", ["4096x", "4096", "x", "0x8", "8x0", "-1x8", "4.5x8", "4,096x512", "4,096", "1x2000000000"]
+    "text",
+    [
+        "4096x",
+        "4096",
+        "x",
+        "0x8",
+        "8x0",
+        "-1x8",
+        "4.5x8",
+        "4,096x512",
+        "4,096",
+        "1x2000000000",
+        "4 096 x 4 096",
+        "16 384x512",
+        "4 096",
+        "4\u202f096x512",
+    ],
 )
 def test_what_is_no_shape_or_could_be_two(text):
-    with pytest.raises(ArgumentTypeError):
-        values.shape(text)
+    with pytest.raises((ArgumentTypeError, UsageError)):
+        get_outline("forward").accept(values.sizes(text))
 
 
 def test_spellings_of_other_values():

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from tests.made_up import make_run, store
 from workbench.reporting.results import exit_status
-from workbench.runs.plan import Case
+from workbench.runs.case import Case
 from workbench.runs.records import Record
 from workbench.validation.verdict import Verdict, wrong
 

@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.helpers import EPS, EXAMPLES, HONEST, ON_GPU, doing, every_kernel, write
+from tests.helpers import EXAMPLES, HONEST, ON_GPU, doing, every_kernel, write
 from tests.made_up import PASS, make_run
 from workbench.building.toolchain import find_tool
 from workbench.kernels.registry import OURS, file_entries, source_checksum
-from workbench.ops import OPS
-from workbench.ops.shapes import Shape
+from workbench.ops import SHORT_LABELS
+from workbench.ops.shape import Shape
 from workbench.reporting.report import short_answer
-from workbench.runs.plan import Case
+from workbench.runs.case import Case
 from workbench.runs.records import Record, Run
 from workbench.workers.job import Job
 from workbench.workers.sanitizer import sanitize
@@ -22,10 +22,10 @@ SMALL = ("--shape", "64x256", "--dtype", "fp32")
 
 @needs_sanitizer
 @every_kernel
-@pytest.mark.parametrize(("op", "dtype"), list(zip(OPS, ["bf16", "bf16", "fp32"], strict=True)))
+@pytest.mark.parametrize(("op", "dtype"), list(zip(SHORT_LABELS, ["bf16", "bf16", "fp32"], strict=True)))
 def test_our_kernels_are_clean_under_memcheck_and_racecheck(kernel, op, dtype):
     job = Job(op, 0, None, 300, {}, {kernel: source_checksum(OURS[kernel])})
-    verdict = sanitize(job, Case("sanitize", dtype, Shape(0, 0), EPS), OURS[kernel])
+    verdict = sanitize(job, Case("sanitize", dtype, Shape()), OURS[kernel])
     assert (verdict.status, verdict.message) == ("pass", ""), verdict
 
 
@@ -61,7 +61,7 @@ def test_a_worker_that_is_slow_to_start_is_still_checked(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     entry = OURS["triton_fused"]
     job = Job("forward", 0, None, 300, {}, {entry.name: source_checksum(entry)})
-    verdict = sanitize(job, Case("sanitize", "fp32", Shape(0, 256), EPS), entry)
+    verdict = sanitize(job, Case("sanitize", "fp32", Shape((5, 256))), entry)
     assert (verdict.status, verdict.message) == ("pass", ""), verdict
 
 
@@ -84,14 +84,13 @@ def under_a_stand_in(tmp_path, monkeypatch):
     """The stand-in starts the worker, and leaves the log that the test gives for each tool."""
     write(tmp_path / "tool", STAND_IN).chmod(0o755)
     monkeypatch.setattr("workbench.workers.sanitizer.find_tool", lambda _: str(tmp_path / "tool"))
-    monkeypatch.setattr("workbench.workers.sanitizer._TALL", ())
 
     def run(source=HONEST, width=8, timeout=60, **logs):
         for tool, log in (CLEAN | logs).items():
             write(tmp_path / tool, log)
         (entry,) = file_entries([write(tmp_path / "kernel.py", source)])
         job = Job("forward", 0, None, timeout, {entry.path: entry.path}, {entry.name: source_checksum(entry)})
-        return sanitize(job, Case("sanitize", "fp32", Shape(0, width), EPS), entry)
+        return sanitize(job, Case("sanitize", "fp32", Shape((5, width) if width else ())), entry)
 
     return run
 
@@ -103,7 +102,7 @@ def test_a_race_that_the_tool_calls_an_error_fails_the_kernel(under_a_stand_in):
 
 def test_a_warning_is_not_taken_for_a_clean_run_and_reaches_the_summary(under_a_stand_in):
     verdict = under_a_stand_in(racecheck=RACE.format("Warning", "0 errors, 1 warning"))
-    case, header = Case("sanitize", "fp32", Shape(0, 8), EPS), make_run({"racy": 1, "sound": 1}).header
+    case, header = Case("sanitize", "fp32", Shape((5, 8))), make_run({"racy": 1, "sound": 1}).header
     header = replace(header, plan=replace(header.plan, cases=(case,)))
     _, remark, clean = short_answer(Run(header, {case: Record(case, "Card A", 0, {"racy": verdict, "sound": PASS})}))
     assert clean == "Clean under memcheck and racecheck: sound (fp32)."

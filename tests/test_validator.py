@@ -9,9 +9,9 @@ from tests.kernels import faulty_torch
 from tests.kernels.catalogue import WRONG, Wrong, judge, trials
 from tests.kernels.faulty_torch import HONEST, right
 from workbench.kernels.kernel import Kernel
-from workbench.kernels.loading import load_kernel
+from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import OURS
-from workbench.ops import get_op
+from workbench.ops import find_op
 from workbench.validation.validator import validate
 
 pytestmark = pytest.mark.usefixtures("side_stream")
@@ -62,9 +62,11 @@ def test_the_16_bit_tolerances_still_catch_arithmetic(function, dtype):
 
 
 @every_kernel
-@pytest.mark.parametrize("op", ["forward", "backward", "add"])
+@pytest.mark.parametrize("op", ["forward", "backward", "add", "add_rms_norm backward"])
 def test_our_kernels_pass_every_fixture_and_check(kernel, op):
-    verdict = judge(load_kernel(OURS[kernel], ON_GPU), op, 769 if "cuda" in kernel or ON_GPU else 33, "bf16")
+    verdict = judge(
+        load_kernel(OURS[kernel], find_op(op), ON_GPU), op, 769 if "cuda" in kernel or ON_GPU else 33, "bf16"
+    )
     assert (verdict.status, verdict.repeatable) == ("pass", True)
 
 
@@ -135,7 +137,7 @@ def test_a_single_trial_is_also_run_after_nan_and_each_call_has_its_own_time_lim
     leaky, events = faulty_torch.zeroed_by_multiplying(), []
     kernel = Kernel({"rms_norm": lambda *arguments: events.append("call") or leaky(*arguments)})
     last = trials("forward", 769, "fp32", False)[-3]
-    verdict = validate(kernel, get_op("forward"), [last], lambda _: events.append("announce"))
+    verdict = validate(kernel, find_op("forward"), [last], lambda _: events.append("announce"))
     assert verdict.status == "wrong" and events == ["announce", "call"] * (len(events) // 2)
 
 

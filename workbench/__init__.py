@@ -1,21 +1,47 @@
-"""RMSNorm in CUDA and in Triton, and a bench that says whether a kernel is right and whether it is faster."""
+"""A bench that says whether a GPU kernel is right and whether it is faster, and the kernels that it was built on."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from workbench.compat.finder import install
+from workbench.import_hooks import after_import
 
 if TYPE_CHECKING:
     from workbench.nn.functional import add_rms_norm, rms_norm
     from workbench.nn.module import RMSNorm
     from workbench.nn.patching import patch
+    from workbench.ops.description import Op
 
-__all__ = ["RMSNorm", "add_rms_norm", "patch", "rms_norm"]
+__all__ = ["Op", "RMSNorm", "add_rms_norm", "patch", "rms_norm"]
 
-_MODULES = {"RMSNorm": "module", "add_rms_norm": "functional", "patch": "patching", "rms_norm": "functional"}
+_MODULES = {
+    "Op": "ops.description",
+    "RMSNorm": "nn.module",
+    "add_rms_norm": "nn.functional",
+    "patch": "nn.patching",
+    "rms_norm": "nn.functional",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports the library on first use, so that `--help` and the reports need not wait for torch."""
     if name not in _MODULES:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"workbench.nn.{_MODULES[name]}"), name)
+    globals()[name] = getattr(import_module(f"workbench.{_MODULES[name]}"), name)
     return globals()[name]
+
+
+def _register_operators(_: object) -> None:
+    """An exported or traced program names our operators, which torch must know before it loads one."""
+    ours = (module for name, module in sys.modules.copy().items() if name.startswith("workbench."))
+    # If one of our own modules is what imports torch, the library could find that module half made.
+    if not any(getattr(module.__spec__, "_initializing", False) for module in ours):
+        for path in _MODULES.values():
+            if path.startswith("nn."):
+                import_module(f"workbench.{path}")
+
+
+install()
+after_import("torch", _register_operators)
+after_import("torch._export.serde.serialize", _register_operators)

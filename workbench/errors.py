@@ -9,6 +9,18 @@ class UsageError(ValueError):
     """The request cannot be carried out as it was written."""
 
 
+class OpFault(UsageError):
+    """An op's file is at fault, and no kernel. The message names the file and the line."""
+
+
+class OpError(Exception):
+    """An op's own description is at fault. A worker turns it into an OpFault."""
+
+    def __init__(self, message: str, about: str = "reference") -> None:
+        super().__init__(message, about)
+        self.message, self.about = message, about  # the name in the op's file that it concerns
+
+
 class EnvironmentFailure(RuntimeError):
     """The disk, the memory, the toolchain or a download failed. This says nothing about any kernel."""
 
@@ -26,6 +38,11 @@ def is_environmental(error: BaseException) -> bool:
         or (isinstance(error, OSError) and error.errno in exhausted)
         or any(phrase in str(error) for phrase in words)
     )
+
+
+def is_cuda_error(message: str) -> bool:
+    """One that the device reported, at whichever call came next. It lasts for the life of the process."""
+    return "CUDA error" in message and "out of memory" not in message
 
 
 def causes(error: BaseException) -> list[BaseException]:

@@ -11,6 +11,7 @@
 #include <cuda_runtime_api.h>
 #include <vector_functions.h>
 
+#include "fast_math.h"
 #include "hooks.h"
 #include "intrinsics.h"
 #include "runtime.h"

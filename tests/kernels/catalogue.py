@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import DEVICE, EPS, ON_GPU
+from tests.helpers import DEVICE, ON_GPU
 from tests.kernels import faulty_torch
 from workbench.kernels.kernel import Kernel
-from workbench.kernels.loading import load_kernel
+from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry
-from workbench.ops import get_op
-from workbench.validation.trials import fixture_trials
+from workbench.ops import find_op
+from workbench.ops.outline import fixture_shape
+from workbench.ops.tensors import DTYPES
+from workbench.validation.trials import make_trials
 from workbench.validation.validator import validate
 
 HERE = Path(__file__).parent
@@ -35,17 +37,19 @@ class Wrong:
 
     def load(self):
         if self.language == "PyTorch":
-            return Kernel({get_op(self.op).entry_point: _TORCH[self.op]()[self.name]})
+            return Kernel({find_op(self.op).entry_point: _TORCH[self.op]()[self.name]})
         if self.language == "Triton":
-            return load_kernel(Entry("", "file", path=str(HERE / "faulty_triton.py"), key=self.name), ON_GPU)
-        kernel = load_kernel(Entry("", "file", path=str(HERE / "faulty.cu")), ON_GPU)
+            return load_kernel(
+                Entry("", "file", path=str(HERE / "faulty_triton.py"), key=self.name), find_op(self.op), ON_GPU
+            )
+        kernel = load_kernel(Entry("", "file", path=str(HERE / "faulty.cu")), find_op(self.op), ON_GPU)
 
-        def with_its_fault(*arguments):
+        def with_its_fault(function, *arguments):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("FAULT", self.name)
-                return kernel.function("rms_norm")(*arguments)
+                return function(*arguments)
 
-        return replace(kernel, functions={"rms_norm": with_its_fault})
+        return replace(kernel, specialize=lambda inputs: functools.partial(with_its_fault, kernel.specialize(inputs)))
 
 
 def _all(language, checks, names, op="forward"):
@@ -82,8 +86,8 @@ WRONG = [
 
 @functools.cache
 def trials(op, width, dtype, tall):
-    return fixture_trials(get_op(op), width, dtype, EPS, 0, 0.0, DEVICE, tall)
+    return make_trials(find_op(op), find_op(op).fixtures(fixture_shape(width, tall), DTYPES[dtype], DEVICE, 0))
 
 
 def judge(kernel, op="forward", width=769, dtype="fp32", tall=ON_GPU):
-    return validate(kernel, get_op(op), trials(op, width, dtype, tall))
+    return validate(kernel, find_op(op), trials(op, width, dtype, tall))

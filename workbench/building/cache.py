@@ -14,7 +14,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from filelock import FileLock
@@ -22,6 +21,7 @@ from filelock import FileLock
 from workbench.building.sources import checksum
 from workbench.building.toolchain import require_cxx, require_nvcc
 from workbench.errors import BuildFailure, EnvironmentFailure, is_environmental
+from workbench.overrides import environment, overridden
 
 
 @dataclass(frozen=True)
@@ -89,14 +89,14 @@ def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> P
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # its guess at CUDA_HOME is not used
     from torch.utils import cpp_extension
 
-    environment = {
+    variables = {
         "PATH": os.pathsep.join([ninja.BIN_DIR, os.environ.get("PATH", os.defpath)]),
         "TORCH_CUDA_ARCH_LIST": " ".join(f"{n[:-1]}.{n[-1]}{'+PTX' * recipe.keeps_ptx}" for n in recipe.architectures),
     }
     try:
         with (
-            patch.dict(os.environ, environment),
-            patch.object(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)),
+            environment(**variables),
+            overridden(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)),
         ):
             cpp_extension.load(
                 name,

@@ -5,11 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from triton.backends.compiler import GPUTarget
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner
+
+from workbench.overrides import overridden
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,14 @@ def recording(architecture: str | None) -> Iterator[list[TritonLaunch]]:
         return kernel
 
     with ExitStack() as stack:
-        stack.enter_context(patch.object(jit.JITFunction, "run", record))
+        stack.enter_context(overridden(jit.JITFunction, "run", record))
         if architecture:
             driver = SimpleNamespace(
                 get_current_device=lambda: f"sm_{architecture}",  # Triton caches by device
                 get_current_stream=lambda _: 0,
                 get_current_target=lambda: GPUTarget("cuda", int(architecture), 32),
             )
-            stack.enter_context(patch.object(jit, "driver", SimpleNamespace(active=driver)))
+            stack.enter_context(overridden(jit, "driver", SimpleNamespace(active=driver)))
             # With nothing to time, take the first config.
-            stack.enter_context(patch.object(Autotuner, "_bench", lambda *_, **__: [0.0] * 3))
+            stack.enter_context(overridden(Autotuner, "_bench", lambda *_, **__: [0.0] * 3))
         yield launches

@@ -6,11 +6,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from workbench.cli.folders import run_folder
-from workbench.cli.planning import make_plan
+from workbench.cli.planning import chosen_op, make_plan
+from workbench.kernels.registry import file_entries
 from workbench.runs.records import Run
 from workbench.runs.store import RunFile
 from workbench.workers.pool import LocalPool, Pool
-from workbench.workers.runner import Progress, Settings, execute
+from workbench.workers.runner import Progress, Settings, execute, read_outline
 
 
 @contextmanager
@@ -51,10 +52,14 @@ def _pool(options: Namespace) -> Pool:
 
 
 def run(options: Namespace) -> int:
-    plan = make_plan(options)
     settings = Settings(options.command_line, options.timeout, options.max_memory, options.require_gpu)
+    label, op_file = chosen_op(options)
+    # Whatever can be refused without a worker is refused first.
+    plan = None if op_file else make_plan(options)
+    file_entries(options.files)
     folder = run_folder(options.out, options.command, options.resume)
     with RunFile(folder, options.resume, options.overwrite) as file:
         with closing(_pool(options)) as pool, progress_display() as progress:
+            plan = plan or make_plan(options, read_outline(label, op_file, settings, pool))
             finished = execute(plan, settings, pool, file, progress)
         return conclude(finished, folder)

@@ -9,11 +9,14 @@ from pathlib import Path
 from workbench import errors
 from workbench.building.toolchain import find_tool
 from workbench.cli.folders import dated_folder
+from workbench.cli.planning import built_in_entries, chosen_op
 from workbench.explaining.counters import read_counters
 from workbench.explaining.facts import Launch, Question
 from workbench.kernels.registry import OURS, Entry, file_entries
+from workbench.ops import get_outline
 from workbench.reporting.explanation import render
 from workbench.reporting.text import code_block, printable
+from workbench.validation.verdict import Status
 from workbench.workers.cases import ask
 from workbench.workers.job import Fault
 from workbench.workers.worker import Worker
@@ -21,19 +24,20 @@ from workbench.workers.worker import Worker
 _MAX_ROWS = 2**31 - 1
 
 
-def _entries(words: Sequence[str]) -> list[Entry]:
-    entries, paths = [], []
+def _entries(words: Sequence[str]) -> tuple[list[Entry], list[str]]:
+    """The files, and the names of the built-in kernels."""
+    own, paths = [], []
     for word in words:
         names = word.strip().lower().replace("-", "_").replace(",", " ").split()
         if names and all(name in OURS for name in names):
-            entries += [OURS[name] for name in names]
+            own += names
         elif Path(word).suffix or Path(word).exists():
             paths.append(Path(word).expanduser())
         else:
             raise errors.UsageError(
                 f"cannot explain {word!r}; choose from {', '.join(OURS)}, or give a .cu or .py file"
             )
-    return [*file_entries(paths), *dict.fromkeys(entries)]
+    return file_entries(paths), list(dict.fromkeys(own))
 
 
 def _save_code(kernels: Mapping[str, Sequence[Launch]], folder: Path) -> None:
@@ -44,8 +48,16 @@ def _save_code(kernels: Mapping[str, Sequence[Launch]], folder: Path) -> None:
             (folder / f"{stem}.sass").write_text(launch.code.sass, encoding="utf-8")
 
 
-def _explain(options: Namespace, entries: Sequence[Entry], worker: Worker, folder: Path) -> None:
-    question = Question(options.op, options.shape, options.dtype, ask(worker, "target", options.arch))
+def _explain(options: Namespace, files: Sequence[Entry], names: Sequence[str], worker: Worker, folder: Path) -> None:
+    label, op_file = chosen_op(options)
+    outline = ask(worker, "outline", label, op_file) if op_file else get_outline(label)
+    entries = [*files, *(built_in_entries([name], outline)[0] for name in names)]
+    shape = outline.accept(options.shape) if options.shape else outline.shape_to_explain()
+    if shape.rows > _MAX_ROWS and not op_file:
+        raise errors.UsageError(f"{shape} has more than {_MAX_ROWS} rows, which no grid can hold")
+    dtypes = outline.suites["default"].dtypes
+    dtype = options.dtype or ("bf16" if "bf16" in dtypes else dtypes[0])
+    question = Question(label, shape, dtype, ask(worker, "target", options.arch), op_file)
     expanded = []
     for entry in entries:
         expanded += entry.expanded(worker.call("variants", entry) if entry.is_python_file else [])
@@ -63,16 +75,14 @@ def _explain(options: Namespace, entries: Sequence[Entry], worker: Worker, folde
 
 
 def run(options: Namespace) -> int:
-    entries = _entries(options.kernels)
-    if options.shape.rows > _MAX_ROWS:
-        raise errors.UsageError(f"{options.shape} has more than {_MAX_ROWS} rows, which no grid can hold")
+    files, names = _entries(options.kernels)
     folder = options.out or dated_folder("explain")
     folder.mkdir(parents=True, exist_ok=True)
     worker = Worker("workbench.explaining.service")
     try:
-        _explain(options, entries, worker, folder)
+        _explain(options, files, names, worker, folder)
     except Fault as fault:
-        kinds = {"environment": errors.EnvironmentFailure, "unsupported": errors.UsageError}
+        kinds = {Status.ENVIRONMENT: errors.EnvironmentFailure, Status.UNSUPPORTED: errors.UsageError}
         message = ": ".join(filter(None, [fault.kernel, fault.verdict.message]))
         raise kinds.get(fault.verdict.status, errors.BuildFailure)(message) from None
     finally:

@@ -12,13 +12,16 @@ from typing import Any
 from workbench import errors
 from workbench.cli.compare import conclude, progress_display
 from workbench.cli.folders import run_folder
-from workbench.cli.planning import captured_cases, choose_kernels, with_fixtures
+from workbench.cli.planning import choose_kernels, preliminary_cases, stored_cases
 from workbench.errors import EnvironmentFailure, UsageError
+from workbench.kernels.registry import Origin
 from workbench.models.request import DEFAULT_PROMPTS, Description, Request
+from workbench.ops import get_outline
+from workbench.ops.outline import Options, fixture_shape
 from workbench.reporting.report import write_report
 from workbench.reporting.results import exit_status
-from workbench.runs.plan import Case, Plan
-from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
+from workbench.runs.case import Case, Kind
+from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Plan, Study
 from workbench.runs.store import RunFile
 from workbench.workers.cases import ask
 from workbench.workers.pool import LocalPool
@@ -76,13 +79,14 @@ def _provisionally(inputs: Path, file: RunFile) -> Iterator[None]:
 
 
 def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
-    cases = captured_cases(inputs, None, None, None, timed=False)
+    outline = get_outline("forward")
+    cases = stored_cases(outline, inputs, None, Options(), timed=False)
     if description.on_gpu:
-        first = cases[0]
-        cases += [Case("shape", options.dtype, shape, first.eps, first.rounding, True) for shape in description.shapes]
+        cases += [Case(Kind.SHAPE, options.dtype, shape, cases[0].options, True) for shape in description.shapes]
     # The activations bring many rows of their own, which spares the emulator the tall fixture.
-    cases = [replace(case, tall=case.tall and description.on_gpu) for case in with_fixtures(cases, own_widths=True)]
-    return Plan("forward", options.seed, *choose_kernels(options, []), tuple(cases), None, str(inputs))
+    fixtures = preliminary_cases(outline, cases, typed=True)
+    fixtures = [replace(case, shape=fixture_shape(case.shape.width, description.on_gpu)) for case in fixtures]
+    return Plan("forward", options.seed, *choose_kernels(options, [], outline), (*fixtures, *cases), None, str(inputs))
 
 
 def _run_studies(worker: Worker, request: Request, file: RunFile, progress: Progress) -> None:
@@ -97,7 +101,7 @@ def _run_studies(worker: Worker, request: Request, file: RunFile, progress: Prog
     study("prompts", "prompts")
     if exit_status(run) != errors.OK:
         return  # a wrong kernel gets no time
-    study("agreement", "agree", [entry.name for entry in run.header.plan.kernels if entry.origin == "ours"])
+    study("agreement", "agree", [entry.name for entry in run.header.plan.kernels if entry.origin == Origin.OURS])
     if UNTIMED in run.header.model:
         return
     study(EAGER_ROLLOUT, "roll_out", False)

@@ -7,14 +7,13 @@ from typing import NoReturn
 from workbench.cli import values
 from workbench.errors import UsageError
 from workbench.kernels.registry import BUILT_IN, OURS
-from workbench.ops import OPS
-from workbench.ops.shapes import SUITES
-from workbench.runs.plan import ROUNDINGS
+from workbench.ops import BUILT_IN_OPS, DEFAULT_OP
+from workbench.ops.rms_norm.outline import ROUNDINGS
 
 _EXIT_STATUS = """exit status:
   0  all is well
   1  a kernel is wrong, crashed, hung or did not build, or diff found a regression
-  2  bad usage
+  2  bad usage, or a fault in the op's file
   3  the environment failed, which says nothing about any kernel"""
 
 
@@ -31,7 +30,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     kernels = values.names(BUILT_IN, "kernel")
     add("--only", type=kernels, action="extend", metavar="NAMES", help=f"built-in kernels: {', '.join(BUILT_IN)}")
-    add("--peers", action="store_true", help="also enter torch_compile, liger and cudnn")
+    add("--peers", action="store_true", help="also enter the public kernels, such as torch_compile")
     add("--baseline", metavar="NAME", help="the kernel that yours are measured against (torch)")
     add("--seed", type=values.number(0, 2**63 - 1, int), default=0, metavar="N", help="of the inputs (0)")
     add("--require-gpu", action="store_true", help="exit with status 3 rather than emulate")
@@ -45,20 +44,25 @@ def _add_run_options(parser: ArgumentParser) -> None:
 
 
 def _add_op_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--op", type=values.one_of(OPS, "op"), default="forward", help=f"{', '.join(OPS)} (forward)")
+    add, names = parser.add_argument, ", ".join(BUILT_IN_OPS)
+    add(
+        "--op", type=values.op, default=DEFAULT_OP, metavar="NAME|FILE", help=f"{names}, or an op's file ({DEFAULT_OP})"
+    )
+    add("--backward", action="store_true", help="the op's gradients, and its result as well")
 
 
 def _add_bench_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="*", type=_path, metavar="FILE", help="your kernels: .cu or .py")
+    add("files", nargs="*", type=_path, metavar="FILE", help="your kernels: .cu, .py or .py:NAME")
     _add_op_option(parser)
     shapes = parser.add_mutually_exclusive_group().add_argument
-    shapes("--suite", type=values.one_of(SUITES, "suite"), metavar="NAME", help=", ".join(SUITES))
-    shapes("--shape", type=values.shape, action="append", help="as in 4096x4096; repeatable")
+    shapes("--suite", type=values.word, metavar="NAME", help="default, full, or another of the op's")
+    shapes("--shape", type=values.sizes, action="append", help="as in 4096x4096; repeatable")
     shapes("--inputs", type=_path, metavar="FILE", help="safetensors with x and weight, or from model --save-inputs")
     add("--dtype", type=values.dtypes, action="extend", metavar="NAMES", help="fp32, bf16, fp16")
     add("--eps", type=values.eps, metavar="E", help="(1e-6)")
     add("--rounding", type=values.one_of(ROUNDINGS, "rounding"), help=f"{', '.join(ROUNDINGS)} (once)")
+    add("--allow-tf32", action="store_true", help="let fp32 products have TF32's precision, with a remark")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck and racecheck")
     add("--scheduler", metavar="ADDRESS", help="spread the cases over a Dask cluster; `local` starts one")
     _add_run_options(parser)
@@ -82,8 +86,8 @@ def _add_model_options(parser: ArgumentParser) -> None:
 def _add_explain_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("kernels", nargs="+", metavar="KERNEL", help=f"{', '.join(OURS)}, or a file")
-    add("--shape", type=values.shape, default="4096x4096", help="(4096x4096)")
-    add("--dtype", type=values.dtype, default="bf16", metavar="NAME", help="(bf16)")
+    add("--shape", type=values.sizes, help="(4096x4096, or the first in the op's file)")
+    add("--dtype", type=values.dtype, metavar="NAME", help="(bf16, if the op has it)")
     _add_op_option(parser)
     add("--arch", type=values.architecture, metavar="SM", help="compile for this, with no GPU (sm_90)")
     add("--profile", action="store_true", help="add Nsight Compute's counters")
@@ -94,7 +98,7 @@ def make_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     """The main parser, and that of each command."""
     parser = _Parser(
         prog="python -m workbench",
-        description="Is an RMSNorm kernel right, and is it faster?",
+        description="Is a GPU kernel right, and is it faster?",
         epilog=_EXIT_STATUS,
         formatter_class=RawDescriptionHelpFormatter,
     )

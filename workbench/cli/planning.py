@@ -2,21 +2,31 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from workbench.errors import UsageError
-from workbench.kernels.registry import BUILT_IN, DEFAULT, PEERS, Entry, file_entries
-from workbench.ops.captured import list_captures
-from workbench.ops.shapes import Shape, suite_dtypes, suite_shapes
-from workbench.runs.plan import Case, Plan, fixture_cases
+from workbench.kernels.registry import BUILT_IN, DEFAULT, Entry, check_file, file_entries
+from workbench.ops import get_outline, make_label, name_of_file, read_label
+from workbench.ops.outline import Options, Outline
+from workbench.ops.shape import Shape
+from workbench.runs.case import Case, Kind
+from workbench.runs.records import Plan
 
-DEFAULT_EPS = 1e-6
+
+def chosen_op(options: Namespace) -> tuple[str, str]:
+    """Its label, and its file if it has one."""
+    if isinstance(options.op, Path):
+        check_file(options.op, (".py",), "an op")
+        return make_label(name_of_file(options.op), options.backward, is_file=True), str(options.op)
+    name, backward = read_label(options.op)
+    return make_label(name, backward or options.backward), ""
 
 
 def _baseline(typed: str, own: Sequence[Entry]) -> str:
     """A file's path, its name or that of one of its variants, or else a built-in kernel."""
     for entry in own:
-        if Path(entry.path) == Path(typed):
+        if Path(entry.typed) == Path(typed):
             return entry.name
         if entry.name in (typed, typed.rpartition(":")[0]):
             return typed
@@ -25,59 +35,85 @@ def _baseline(typed: str, own: Sequence[Entry]) -> str:
     return name
 
 
-def choose_kernels(options: Namespace, files: Sequence[Path]) -> tuple[tuple[Entry, ...], str | None]:
+def built_in_entries(names: Sequence[str], outline: Outline) -> list[Entry]:
+    offered = [*(DEFAULT if outline.library else ["torch"]), *outline.peers]
+    if missing := [name for name in names if name not in offered]:
+        raise UsageError(f"{outline.name} has no kernel {missing[0]}; its own are {', '.join(offered)}")
+    return [replace(BUILT_IN[name], library=outline.library) for name in offered if name in names]
+
+
+def choose_kernels(
+    options: Namespace, files: Sequence[Path], outline: Outline | None = None
+) -> tuple[tuple[Entry, ...], str | None]:
     """The entries, users' first, and the name of the baseline."""
-    own = file_entries(files)
-    names = options.only or ([] if own and options.command == "validate" else list(DEFAULT))
-    names = [*names, *(PEERS if options.peers else ())]
+    own, outline = file_entries(files), outline or get_outline("forward")
+    usual = list(DEFAULT) if outline.library else ["torch"]
+    names = options.only or ([] if own and options.command == "validate" else usual)
+    names = [*names, *(outline.peers if options.peers else ())]
     baseline = next((name for name in ("torch", *names) if name in names), None)
     if options.baseline:
         baseline = _baseline(options.baseline, own)
-    return (*own, *(entry for name, entry in BUILT_IN.items() if name in (*names, baseline))), baseline
+    return (*own, *built_in_entries([*names, *(name for name in BUILT_IN if name == baseline)], outline)), baseline
 
 
-def captured_cases(
-    path: Path, dtypes: Sequence[str] | None, eps: float | None, rounding: str | None, timed: bool
-) -> list[Case]:
-    """Every norm in the file is validated, and the first of each shape is timed. Options outrank the file."""
+def _typed_options(options: Namespace, outline: Outline) -> Options:
+    typed = Options(
+        {name: getattr(options, name) for name in ("eps", "rounding") if getattr(options, name) is not None}
+    )
+    if unknown := typed.keys() - outline.options.keys():
+        raise UsageError(f"{outline.name} has no --{unknown.pop()}")
+    return Options(typed | {"allow_tf32": True} if options.allow_tf32 and "allow_tf32" in outline.options else typed)
+
+
+def stored_cases(outline: Outline, path: Path, dtypes: Sequence[str] | None, typed: Options, timed: bool) -> list[Case]:
+    """Every set of inputs in the file is validated, and the first of each shape is timed. Options outrank the file."""
+    if outline.list_stored is None:
+        raise UsageError(f"{outline.name} takes no --inputs; an op's file can load them in its make_inputs")
     cases, seen = [], set()
-    for capture in list_captures(path):
-        own_eps = next(value for value in (eps, capture.eps, DEFAULT_EPS) if value is not None)
-        for dtype in dict.fromkeys(dtypes or [capture.dtype]):
-            is_new = (dtype, capture.shape) not in seen
-            seen.add((dtype, capture.shape))
-            variant = rounding or capture.rounding or "once"
-            cases.append(
-                Case("captured", dtype, capture.shape, own_eps, variant, timed and is_new, capture=capture.name)
-            )
+    for stored in outline.list_stored(path):
+        for dtype in dict.fromkeys(dtypes or [stored.dtype]):
+            is_new = (dtype, stored.shape) not in seen
+            seen.add((dtype, stored.shape))
+            own = Options(outline.options | stored.options | typed)
+            cases.append(Case(Kind.CAPTURED, dtype, stored.shape, own, timed and is_new, stored.name))
     return cases
 
 
-def with_fixtures(cases: Sequence[Case], own_widths: bool) -> list[Case]:
-    dtypes = list(dict.fromkeys(case.dtype for case in cases))
-    widths = [case.shape.width for case in cases] if own_widths else None
-    return [*fixture_cases(dtypes, widths, cases[0].eps, cases[0].rounding), *cases]
+def _shape_cases(options: Namespace, outline: Outline, typed: Options) -> list[Case]:
+    if (suite := outline.suites.get(options.suite or "default")) is None:
+        raise UsageError(f"unknown suite {options.suite!r}; {outline.name} has {', '.join(outline.suites)}")
+    own = Options(outline.options | typed | ({"strided": True} if suite.strided else {}))
+    shapes = [outline.accept(shape) for shape in options.shape] if options.shape else suite.shapes
+    return [
+        Case(Kind.SHAPE, dtype, shape, own, options.command == "compare")
+        for dtype in dict.fromkeys(options.dtype or suite.dtypes)
+        for shape in dict.fromkeys(shapes)
+    ]
 
 
-def make_plan(options: Namespace) -> Plan:
-    kernels, baseline = choose_kernels(options, options.files)
-    timed = options.command == "compare"
-    suite = None if options.shape or options.inputs else options.suite or "default"
+def preliminary_cases(outline: Outline, cases: Sequence[Case], typed: bool, sanitize: bool = False) -> list[Case]:
+    """What a kernel must get through before these. `typed`: their shapes are not a suite's."""
+    own = Options({name: value for name, value in cases[0].options.items() if name != "strided"})
+    shapes = outline.fixture_shapes(list(dict.fromkeys(case.shape for case in cases)), typed)
+    wanted = [(Kind.FIXTURES, shape) for shape in shapes]
+    wanted += [(Kind.RESIZED, shape) for shape in shapes if outline.has_fixed_sizes]
+    wanted += [(Kind.SANITIZE, shape) for shape in (shapes if typed else [Shape()]) if sanitize]
+    return [Case(kind, dtype, shape, own) for kind, shape in wanted for dtype in dict.fromkeys(c.dtype for c in cases)]
+
+
+def make_plan(options: Namespace, outline: Outline | None = None) -> Plan:
+    """An op's file needs its outline."""
+    label, op_file = chosen_op(options)
+    outline = outline or get_outline(label)
+    kernels, baseline = choose_kernels(options, options.files, outline)
+    typed, suite = (
+        _typed_options(options, outline),
+        None if options.shape or options.inputs else options.suite or "default",
+    )
     if options.inputs:
-        cases = captured_cases(options.inputs, options.dtype, options.eps, options.rounding, timed)
+        cases = stored_cases(outline, options.inputs, options.dtype, typed, options.command == "compare")
     else:
-        eps = DEFAULT_EPS if options.eps is None else options.eps
-        cases = [
-            Case("shape", dtype, shape, eps, options.rounding or "once", timed)
-            for dtype in dict.fromkeys(options.dtype or suite_dtypes(suite or "default"))
-            for shape in dict.fromkeys(options.shape or suite_shapes(options.op, str(suite)))
-        ]
-    cases = with_fixtures(cases, own_widths=suite is None)
-    if options.sanitize:  # width 0 stands for the sanitizer's own few widths
-        fixtures = [case for case in cases if case.kind == "fixtures"]
-        cases += dict.fromkeys(
-            Case("sanitize", case.dtype, Shape(0, 0) if suite else case.shape, case.eps, case.rounding)
-            for case in fixtures
-        )
+        cases = _shape_cases(options, outline, typed)
+    cases = [*preliminary_cases(outline, cases, suite is None, options.sanitize), *cases]
     inputs = options.inputs and str(options.inputs)
-    return Plan(options.op, options.seed, kernels, baseline, tuple(cases), suite, inputs)
+    return Plan(label, options.seed, kernels, baseline, tuple(cases), suite, inputs, op_file)

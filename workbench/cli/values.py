@@ -5,33 +5,43 @@ import re
 import unicodedata
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
-from workbench.kernels.registry import MAX_WIDTH
-from workbench.ops.shapes import Shape
-
-_DTYPES = {
-    **dict.fromkeys(["fp32", "f32", "float32", "float", "single"], "fp32"),
-    **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
-    **dict.fromkeys(["fp16", "f16", "float16", "half"], "fp16"),
-}
+from workbench.ops import BUILT_IN_OPS, SHORT_LABELS
+from workbench.ops.shape import DTYPE_SPELLINGS, Shape
 
 
 def _tidy(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower()
 
 
-def shape(text: str) -> Shape:
-    """The last number is the width, and the others multiply to the rows."""
-    body = _tidy(text).removeprefix("torch.size").strip("()[] ")
+def sizes(text: str) -> Shape:
+    """The op says how many it takes."""
+    body = _tidy(text).removeprefix("torch.size").strip("()[] ").removesuffix(",")
     parts = re.split(r"\s*[x×*,]\s*|\s+", body)  # noqa: RUF001
-    if len(parts) < 2 or not all(re.fullmatch(r"[0-9]{1,18}(_[0-9]{3})*", part) for part in parts):
-        raise ArgumentTypeError(f"{text!r} is not a shape; write rows and width, as in 4096x4096 or 8x512x4096")
-    if "," in body and (re.search(r"[x×*]", body) or re.search(r",0[0-9]", body)):  # noqa: RUF001
-        raise ArgumentTypeError(f"in {text!r} a comma may separate thousands or sizes; write it as in 4096x4096")
-    *leading, width = map(int, parts)
-    if not math.prod(leading) or not 0 < width <= MAX_WIDTH:
-        raise ArgumentTypeError(f"{text!r} needs at least one row, and a width from 1 to {MAX_WIDTH}")
-    return Shape(math.prod(leading), width)
+    if not all(re.fullmatch(r"[0-9]{1,18}(_[0-9]{3})*", part) for part in parts):
+        raise ArgumentTypeError(f"{text!r} is not a shape; write its sizes as in 4096x4096 or 8x512x4096")
+    has_times = re.search(r"[x×*]", body)  # noqa: RUF001
+    for mark, between_digits in (("comma", r"[0-9],\s*"), ("space", r"[0-9]\s+")):
+        if re.search(between_digits + ("[0-9]" if has_times else "0[0-9]"), body):
+            raise ArgumentTypeError(f"in {text!r} a {mark} may separate thousands or sizes; write it as in 4096x4096")
+    if not all(map(int, parts)):
+        raise ArgumentTypeError(f"{text!r} has a size of 0")
+    return Shape(map(int, parts))
+
+
+def op(text: str) -> str | Path:
+    """A built-in op's name or label, or an op's file."""
+    if Path(text).suffix or "/" in text:
+        return Path(text).expanduser()
+    known = [*BUILT_IN_OPS, *SHORT_LABELS]
+    if (name := word(text)) not in known:
+        raise ArgumentTypeError(f"unknown op {name!r}; choose from {', '.join(known)}, or give an op's .py file")
+    return name
+
+
+def word(text: str) -> str:
+    return _tidy(text).replace("-", "_")
 
 
 def _listed(text: str, known: Mapping[str, str], noun: str) -> list[str]:
@@ -49,7 +59,7 @@ def _only(words: list[str], text: str, noun: str) -> str:
 
 
 def dtypes(text: str) -> list[str]:
-    return _listed(text, _DTYPES, "dtype")
+    return _listed(text, DTYPE_SPELLINGS, "dtype")
 
 
 def dtype(text: str) -> str:

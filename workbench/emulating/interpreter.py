@@ -1,8 +1,7 @@
-"""Runs Triton kernels on the CPU, in Triton's interpreter. Its private API is used here and in interpreter_caches.py.
+"""Runs Triton kernels on the CPU, in Triton's interpreter. The three interpreter files hold all use of its private API.
 
 TRITON_INTERPRET=1 works only before Triton is imported, which `import transformers` may already have done,
 and such a process can never compile. So `interpreted()` reroutes launches for the length of a `with` block.
-It also mends the interpreter's bf16, whose casts truncate and whose arithmetic works on the raw bits.
 """
 
 import functools
@@ -10,7 +9,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,37 +19,11 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from workbench.emulating.interpreter_caches import CACHES
+from workbench.emulating.interpreter_numbers import NUMBERS, libdevice_stand_ins
 from workbench.errors import EnvironmentFailure
+from workbench.overrides import overridden
 
-Builder, Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
-_cast, _patch_tensor, _convert = Builder.cast_impl, interpreter._patch_lang_tensor, interpreter._implicit_cvt
-
-
-def _widen(value: Any) -> Any:
-    if value.dtype.scalar != tl.bfloat16:
-        return value
-    return Handle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
-
-
-def _round_to_bf16(data: np.ndarray) -> Any:
-    rounded = torch.from_numpy(np.array(data, dtype=np.float32)).bfloat16()
-    return Handle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
-
-
-def _cast_to_nearest(builder: Any, value: Any, target: Any) -> Any:
-    wide = _widen(value)
-    return _round_to_bf16(wide.data) if target.scalar == tl.bfloat16 else _cast(builder, wide, target)
-
-
-def _in_fp32(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes one of the builder's operations widen its bf16 operands, and round its result once."""
-
-    def widened(builder: Any, *operands: Any) -> Any:
-        result = operation(builder, *(_widen(o) if isinstance(o, Handle) else o for o in operands))
-        is_bf16 = operands[0].dtype.scalar == tl.bfloat16 and result.data.dtype != np.bool_
-        return _round_to_bf16(result.data) if is_bf16 else result
-
-    return widened
+_patch_tensor = interpreter._patch_lang_tensor
 
 
 def _patch_tensor_for_numpy_2(tensor: Any, scope: Any) -> None:
@@ -60,42 +32,9 @@ def _patch_tensor_for_numpy_2(tensor: Any, scope: Any) -> None:
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
 
-def _as_argument(value: Any) -> Any:
-    """A compiled kernel gets a float as an fp32 scalar. The interpreter would leave it a Python number."""
-    if isinstance(value, float):
-        return tl.tensor(Handle(np.array([value], dtype=np.float32), tl.float32), tl.float32)
-    return _convert(value)
-
-
 @functools.cache
 def _twin(function: Callable[..., Any]) -> Any:
     return interpreter.InterpretedFunction(function)
-
-
-class _Libdevice:
-    """The interpreter has no libdevice. The functions that a norm may want are Triton's own as well."""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def stand_in(*operands: Any) -> Any:
-            own = {"fast_dividef": "fdiv", "rsqrt_rn": "rsqrt"}.get(name, name)
-            if not hasattr(tl.math, own):
-                raise NotImplementedError(f"it needs a GPU, as libdevice.{name} is not emulated")
-            return getattr(tl.math, own)(*operands)
-
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return stand_in
-
-
-def _libdevice_stand_ins(names: dict[str, Any]) -> dict[str, Any]:
-    """For those of a module's globals that are libdevice, or a function from it."""
-    found: dict[str, Any] = {}
-    for name, value in names.items():
-        if inspect.ismodule(value) and value.__name__.endswith(".libdevice"):
-            found[name] = _Libdevice()
-        elif inspect.isfunction(value) and value.__module__.endswith(".libdevice"):
-            found[name] = getattr(_Libdevice(), value.__name__)
-    return found
 
 
 def _launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,7 +44,7 @@ def _launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     # that the running function imports. Triton's own functions, such as tl.sum, import the other.
     scope = interpreter._patch_lang(tl.standard.sum.fn)
     names = kernel.fn.__globals__
-    stand_ins = _libdevice_stand_ins(names)
+    stand_ins = libdevice_stand_ins(names)
     originals = {name: names[name] for name in stand_ins}
     names.update(stand_ins)
     try:
@@ -129,14 +68,9 @@ _PATCHES: list[tuple[Any, str, Any]] = [
     (JITFunction, "__call__", _call),
     (Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # nothing emulated has a time: take the first config
     (interpreter, "_patch_lang_tensor", _patch_tensor_for_numpy_2),
-    (interpreter, "_implicit_cvt", _as_argument),
     # `with torch.cuda.device(x.device)` is how a launcher picks its GPU. With an index of -1 it does nothing.
     (torch.cuda.device, "__init__", lambda self, device: setattr(self, "idx", -1)),
-    (tl.extra, "libdevice", _Libdevice()),
-    (tl.extra.cuda, "libdevice", _Libdevice()),
-    (Builder, "cast_impl", _cast_to_nearest),
-    (Builder, "get_bf16", lambda _, value: _round_to_bf16(np.array([value]))),
-    *((Builder, name, _in_fp32(getattr(Builder, name))) for name in ("unary_op", "binary_op", "create_fma")),
+    *NUMBERS,
     # Overflow checks that only Triton's debug mode reads. They take over half of the interpreter's time.
     (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
     *CACHES,
@@ -153,7 +87,7 @@ _PATCHES: list[tuple[Any, str, Any]] = [
 def _patched() -> Iterator[None]:
     with ExitStack() as stack:
         for owner, name, replacement in _PATCHES:
-            stack.enter_context(patch.object(owner, name, replacement, create=True))
+            stack.enter_context(overridden(owner, name, replacement, create=True))
         yield
 
 

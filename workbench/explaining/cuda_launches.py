@@ -4,19 +4,20 @@ import ctypes
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from workbench.building import extension
 from workbench.building.cache import Recipe, load_library
 from workbench.building.sources import CUDA
-from workbench.explaining.facts import Launch, Question
+from workbench.explaining.facts import Launch, Target
 from workbench.explaining.machine_code import ptx_of, read_code
-from workbench.kernels import cuda_file
+from workbench.kernels.files import c_contract, cuda
+from workbench.kernels.loader import built_in_kernels
 from workbench.kernels.registry import Entry
-from workbench.ops.op import DTYPES
+from workbench.ops.description import Op
+from workbench.ops.inputs import Inputs
 from workbench.timing.launches import short_name
+from workbench.torch_internals import demangle
 
-_RUNTIME, _ENTRY = CUDA / "recorder" / "runtime.cpp", CUDA / "rms_norm" / "recorded.cpp"
+_RUNTIME = CUDA / "recorder" / "runtime.cpp"
 _SOMEWHERE = 1 << 20  # an aligned address that nothing reads
 
 
@@ -31,44 +32,39 @@ def _recording(recipe: Recipe, *more: Path) -> Recipe:
     )
 
 
-def _record_ours(entry: Entry, question: Question) -> Path:
-    target, shape, backward = question.target, question.shape, question.op == "backward"
-    unit = "backward" if backward else entry.strategy
-    recipe = replace(
-        extension.gpu_recipe("rms_norm", (target.architecture,)),
-        name=unit,
-        sources=lambda _: sorted(CUDA.glob(f"rms_norm/{unit}*.cu")),
-    )
-    binary = load_library(_recording(recipe, _RUNTIME, _ENTRY))
-    ctypes.CDLL(str(binary)).launch_on_nothing(
-        *(backward, question.op == "add", entry.strategy == "two_stage", list(DTYPES).index(question.dtype)),
-        *(shape.rows, shape.width, target.multiprocessors, target.shared_bytes, int(target.architecture) >= 90),
-    )
+def _record_ours(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
+    kernels = built_in_kernels(entry.library)
+    units = kernels.cuda_units(entry, op)
+    recipe = extension.gpu_recipe(entry.library, (target.architecture,))
+    recipe = replace(recipe, name=f"{entry.library}_{units[0].stem}", sources=lambda _: units)
+    binary = load_library(_recording(recipe, _RUNTIME, CUDA / entry.library / "recorded.cpp"))
+    kernels.launch_cuda(ctypes.CDLL(str(binary)), entry, op, inputs, target)
     return binary
 
 
-def _record_file(entry: Entry, question: Question) -> Path:
-    if question.op != "forward":
+def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
+    if op is not op.forward:
         raise NotImplementedError("a .cu file enters the forward op alone")
-    cuda_file.check_contract(Path(entry.path))
-    recipe = cuda_file.gpu_recipe(Path(entry.path).resolve(), (question.target.architecture,))
-    binary = load_library(_recording(recipe, _RUNTIME))
-    library, dtype = ctypes.CDLL(str(binary)), DTYPES[question.dtype]
-    if dtype not in (functions := cuda_file.entry_points(library)):
-        raise NotImplementedError(f"it does not export {cuda_file.ENTRY_POINTS[dtype]}; choose another --dtype")
-    library.assume_multiprocessors(question.target.multiprocessors)
-    functions[dtype](_SOMEWHERE, _SOMEWHERE, _SOMEWHERE, question.shape.rows, question.shape.width, 1e-6, None)
+    c_contract.check_contract(Path(entry.path), op)
+    binary = load_library(_recording(cuda.gpu_recipe(Path(entry.path).resolve(), (target.architecture,)), _RUNTIME))
+    library, signature = ctypes.CDLL(str(binary)), c_contract.Signature.of(op, inputs)
+    try:
+        function = cuda.entry_point(library, op, inputs.dtype)
+    except NotImplementedError as error:
+        raise NotImplementedError(f"{error}; choose another --dtype") from None
+    library.assume_multiprocessors(target.multiprocessors)
+    function(*signature.arguments(list(inputs.values.values()), signature.outputs, lambda _: _SOMEWHERE, 0))
     return binary
 
 
-def cuda_launches(entry: Entry, question: Question) -> list[Launch]:
-    binary = (_record_file if entry.path else _record_ours)(entry, question)
+def cuda_launches(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[Launch]:
+    binary = (_record_file if entry.path else _record_ours)(entry, op, inputs, target)
     recorded = ctypes.CDLL(str(binary)).recorded_launches
     recorded.restype = ctypes.c_char_p
     launches = []
     for symbol, *words in map(str.split, recorded().decode().splitlines()):
         *sizes, shared_bytes, cluster = map(int, words)
-        name = short_name(torch._C._demangle(symbol)).removeprefix("workbench::")
+        name = short_name(demangle(symbol)).removeprefix("workbench::")
         code = read_code(binary, symbol, ptx_of(binary, symbol))
         launches.append(Launch(name, tuple(sizes[:3]), tuple(sizes[3:]), cluster, shared_bytes, code))
     return launches

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.ops.shapes import Shape
+from workbench.ops.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -13,13 +13,18 @@ class Target:
     compilers: str
     card: str | None = None  # None: only compiled for, not present
 
+    @property
+    def has_clusters(self) -> bool:
+        return int(self.architecture) >= 90
+
 
 @dataclass(frozen=True)
 class Question:
-    op: str
+    op: str  # its label
     shape: Shape
     dtype: str
     target: Target
+    op_file: str = ""  # as it was typed
 
 
 @dataclass(frozen=True)

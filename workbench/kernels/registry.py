@@ -3,23 +3,38 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from pathlib import Path
 
 from workbench.building.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
 from workbench.errors import UsageError
+from workbench.ops import BUILT_IN_OPS, DEFAULT_OP
+from workbench.ops.outline import MAX_WIDTH as MAX_WIDTH
 
 MAX_FILE_BYTES = 4 << 20
-MAX_WIDTH = 1 << 30  # columns are counted in 32 bits; offsets have 64
+
+
+class Origin(StrEnum):
+    OURS = auto()
+    PYTORCH = auto()
+    PEER = auto()
+    FILE = auto()
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    origin: str  # ours, pytorch, peer or file
+    origin: Origin
     language: str = ""
     strategy: str = ""
     path: str = ""  # of a user's file, as it was typed
     key: str | None = None  # in that file's KERNELS
+    function: str = ""  # in that file, if it was given as FILE:NAME
+    library: str = BUILT_IN_OPS[DEFAULT_OP]  # the folder of a built-in op's kernels; none for an op's file
+
+    @property
+    def typed(self) -> str:
+        return f"{self.path}:{self.function}" if self.function else self.path
 
     @property
     def is_cuda(self) -> bool:
@@ -37,50 +52,63 @@ class Entry:
 OURS = {
     entry.name: entry
     for entry in (
-        Entry("cuda_fused", "ours", "CUDA", "fused"),
-        Entry("cuda_two_stage", "ours", "CUDA", "two_stage"),
-        Entry("triton_fused", "ours", "Triton", "fused"),
-        Entry("triton_two_stage", "ours", "Triton", "two_stage"),
+        Entry("cuda_fused", Origin.OURS, "CUDA", "fused"),
+        Entry("cuda_two_stage", Origin.OURS, "CUDA", "two_stage"),
+        Entry("triton_fused", Origin.OURS, "Triton", "fused"),
+        Entry("triton_two_stage", Origin.OURS, "Triton", "two_stage"),
     )
 }
-DEFAULT = {**OURS, "torch": Entry("torch", "pytorch")}
-PEERS = {name: Entry(name, "peer") for name in ("torch_compile", "liger", "cudnn")}
+DEFAULT = {**OURS, "torch": Entry("torch", Origin.PYTORCH)}
+PEERS = {name: Entry(name, Origin.PEER) for name in ("torch_compile", "liger", "cudnn")}
 BUILT_IN = {**DEFAULT, **PEERS}
 RESERVED = {*BUILT_IN, "auto", "floor", "twin"}
 
 
 def source_files(entry: Entry) -> list[Path]:
-    if entry.origin == "file":
+    if entry.origin == Origin.FILE:
         return with_dependencies(Path(entry.path).resolve())
-    if entry.origin == "ours":
-        return cuda_sources("rms_norm") if entry.language == "CUDA" else triton_sources("rms_norm")
-    return [PACKAGE / "kernels" / "rms_norm" / ("peers.py" if entry.origin == "peer" else "pytorch.py")]
+    if entry.origin == Origin.OURS:
+        return (cuda_sources if entry.language == "CUDA" else triton_sources)(entry.library)
+    if not entry.library:
+        return [PACKAGE / "kernels" / "reference.py"]
+    return [PACKAGE / "kernels" / entry.library / ("peers.py" if entry.origin == Origin.PEER else "pytorch.py")]
 
 
 def source_checksum(entry: Entry) -> str:
     return checksum(source_files(entry))
 
 
+def check_file(path: Path, suffixes: Sequence[str], noun: str) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is a folder; name the files in it" if path.is_dir() else f"{path}: no such file")
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"{path}: {noun} is a {' or a '.join(suffixes)} file")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for {noun}'s file")
+
+
+def _split(typed: Path) -> tuple[Path, str]:
+    """`file.py:name` into its parts."""
+    file, _, function = str(typed).rpartition(":")
+    return (Path(file), function) if file.lower().endswith(".py") and not typed.exists() else (typed, "")
+
+
 def file_entries(paths: Sequence[Path]) -> list[Entry]:
     """An entry for each file, named by its stem, or by as much more of its path as tells it apart."""
-    for path in paths:
+    parts = [_split(path) for path in paths]
+    for path, _ in parts:
         if not path.suffix and not path.exists():
             raise UsageError(
                 f"{path}: no such file; built-in kernels go after --only, and lists take commas: bf16,fp16"
             )
-        if not path.is_file():
-            raise UsageError(f"{path} is a folder; name the files in it" if path.is_dir() else f"{path}: no such file")
-        if path.suffix.lower() not in (".py", ".cu"):
-            raise UsageError(f"{path}: a kernel is a .py or a .cu file")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a kernel's file")
-    unique = {path.resolve(): path for path in paths}
-    spellings = {
-        path: [path.stem, path.name, f"{real.parent.name}/{path.stem}", f"{real.parent.name}/{path.name}", str(real)]
-        for real, path in unique.items()
-    }
+        check_file(path, (".py", ".cu"), "a kernel")
+    spellings = {}
+    for (real, function), path in {(path.resolve(), function): path for path, function in parts}.items():
+        names = [path.stem, path.name, f"{real.parent.name}/{path.stem}", f"{real.parent.name}/{path.name}", str(real)]
+        spellings[path, function] = [f"{name}:{function}" if function else name for name in names]
     uses = Counter(name for names in spellings.values() for name in set(names))
-    return [
-        Entry(next(name for name in names if uses[name] == 1 and name not in RESERVED), "file", path=str(path))
-        for path, names in spellings.items()
-    ]
+    entries = []
+    for (path, function), names in spellings.items():
+        name = next(name for name in names if uses[name] == 1 and name not in RESERVED)
+        entries.append(Entry(name, Origin.FILE, path=str(path), function=function))
+    return entries

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -14,7 +13,9 @@ from workbench.kernels.rms_norm.backends import Backend, backend
 from workbench.models.capture import watching_norms
 from workbench.models.loading import log_probabilities
 from workbench.models.variants import public_variants
+from workbench.nn import operators
 from workbench.nn.patching import patch
+from workbench.overrides import overridden
 from workbench.timing.samples import Series
 
 
@@ -30,7 +31,7 @@ def counting_launches() -> Iterator[Counter[str]]:
 
         return replace(backend(kernel, on_gpu), forward=forward)
 
-    with mock.patch("workbench.nn.operators.backend", counted):
+    with overridden(operators, "backend", counted):
         yield launches
 
 

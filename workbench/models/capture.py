@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from workbench.models.loading import Prompt, eps_and_rounding, known_norms, log_probabilities
-from workbench.ops.captured import Capture
-from workbench.ops.op import DTYPES
-from workbench.ops.shapes import Shape
+from workbench.ops.rms_norm.captured import Capture
+from workbench.ops.shape import Shape
+from workbench.ops.tensors import DTYPE_NAMES
 
 ROWS = 128  # kept for each norm
-_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def capture(model: Any, prompts: Sequence[Prompt]) -> dict[Capture, tuple[Tensor
         for prompt in prompts:
             log_probabilities(model, prompt.ids)
     return {
-        Capture(name, Shape(*x.shape), _DTYPE_NAMES[x.dtype], *eps_and_rounding(norms[name])): (x, norms[name].weight)
+        Capture(name, Shape(x.shape), DTYPE_NAMES[x.dtype], *eps_and_rounding(norms[name])): (x, norms[name].weight)
         for name, x in rows.items()
     }
 
@@ -60,6 +59,6 @@ def capture(model: Any, prompts: Sequence[Prompt]) -> dict[Capture, tuple[Tensor
 def shapes_at(model: Any, token_counts: Sequence[int]) -> tuple[Shape, ...]:
     """The shapes that the norms see for each number of tokens. A per-head norm has several rows a token."""
     one_token: list[Shape] = []
-    with watching_norms(model, lambda _, x: one_token.append(Shape(x.numel() // x.shape[-1], x.shape[-1]))):
+    with watching_norms(model, lambda _, x: one_token.append(Shape((x.numel() // x.shape[-1], x.shape[-1])))):
         log_probabilities(model, torch.zeros(1, dtype=torch.long, device=model.device))
-    return tuple(dict.fromkeys(Shape(count * each.rows, each.width) for count in token_counts for each in one_token))
+    return tuple(dict.fromkeys(Shape((count * each.rows, each.width)) for count in token_counts for each in one_token))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from workbench.errors import EnvironmentFailure, UsageError
 from workbench.models.request import Request
 from workbench.nn.patching import family_of
-from workbench.ops.op import DTYPES
+from workbench.ops.tensors import DTYPES
 
 MAX_PROMPT_TOKENS = 4096
 

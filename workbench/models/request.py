@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.ops.shapes import Shape
+from workbench.ops.shape import Shape
 
 DEFAULT_PROMPTS = (
     "Explain in two sentences why the sky is blue.",

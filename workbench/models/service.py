@@ -20,7 +20,7 @@ from workbench.models.rollout import Rollout, prompt_batch
 from workbench.models.studies import time_rollout, time_training
 from workbench.models.variants import timed_variants
 from workbench.nn.patching import patch
-from workbench.ops.captured import save_inputs
+from workbench.ops.rms_norm.captured import save_inputs
 from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
 
 ON_GPU = torch.cuda.is_available()

@@ -16,3 +16,8 @@ def rounding(dtype: torch.dtype) -> float:
 def subnormal(dtype: torch.dtype) -> float:
     """The smallest positive value. Near zero, rounding errors no longer shrink with the result."""
     return torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps
+
+
+def underflow(dtype: torch.dtype) -> float:
+    """What a result may lose near zero. fp32 arithmetic may flush a subnormal factor that is scaled up afterwards."""
+    return max(subnormal(dtype), 2.0**-100)

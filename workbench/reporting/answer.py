@@ -5,14 +5,23 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 from textwrap import shorten
 
-from workbench.kernels.registry import Entry
-from workbench.reporting.results import CaseResult, by_card, passed_nothing, statuses, verdicts_of
+from workbench.kernels.registry import Entry, Origin
+from workbench.reporting.basis import basis_answer
+from workbench.reporting.results import CaseResult, by_card, passed_nothing, remarks, statuses, verdicts_of
 from workbench.reporting.text import count
+from workbench.runs.case import Kind
 from workbench.runs.records import Run
-from workbench.timing.statistics import Times, outcome, ratio
-from workbench.validation.verdict import FAULTS
+from workbench.timing.samples import Timer
+from workbench.timing.statistics import Outcome, Times, outcome, ratio
+from workbench.validation.verdict import FAULTS, Remark, Status
 
 Side = Callable[[CaseResult], Times | None]
+
+_REMARKS = {
+    Remark.REDUCED_PRECISION: "right to TF32's precision, and not to fp32's",
+    Remark.FIXED_SHAPE: "right at the problem's own sizes alone",
+    Remark.CUT_DOWN: "emulated on a smaller shape than was asked for",
+}
 
 
 def best_of(names: Sequence[str]) -> Side:
@@ -35,12 +44,24 @@ def duel(results: Sequence[CaseResult], first: str, mine: Side, second: str, the
         return
     tally = Counter(outcome(a, b) for a, b in pairs)
     speed = geometric_mean(ratio(b, a).mid for a, b in pairs)
-    score = [count(tally["win"], "win"), count(tally["tie"], "tie"), count(tally["loss"], "loss", "losses")]
-    score += [f"{tally['undecided']} undecided"] if tally["undecided"] else []
+    score = [
+        count(tally[Outcome.WIN], "win"),
+        count(tally[Outcome.TIE], "tie"),
+        count(tally[Outcome.LOSS], "loss", "losses"),
+    ]
+    score += [f"{tally[Outcome.UNDECIDED]} undecided"] if tally[Outcome.UNDECIDED] else []
     yield (
         f"{first} against {second}: {', '.join(score)}; "
         f"{speed:.3f} times as fast in geometric mean over {count(len(pairs), 'case')}."
     )
+
+
+def _limits(results: Sequence[CaseResult]) -> Iterator[str]:
+    """For an op whose operations are counted: how near the fastest kernel of its largest case came to the peak."""
+    if counted := [result for result in results if result.limit]:
+        result = max(counted, key=lambda result: result.arithmetic_us or 0)
+        share, best = max((result.share_of_peak(row) or 0, row.kernel) for row in result.rows.values())
+        yield f"In {result.record.case} {result.limit} binds; {best} reaches {share:.0%} of the card's measured peak."
 
 
 def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
@@ -50,7 +71,7 @@ def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
         return best_of([entry.name for entry in plan.kernels if test(entry)])
 
     for entry in plan.kernels:
-        if entry.origin == "file" and plan.baseline not in (None, entry.name):
+        if entry.origin == Origin.FILE and plan.baseline not in (None, entry.name):
             yield from duel(
                 results, entry.name, best_of([entry.name]), str(plan.baseline), best_of([str(plan.baseline)])
             )
@@ -58,15 +79,16 @@ def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
     yield from duel(results, "Triton", triton, "CUDA (the better kernel of each)", cuda)
     fused, two_stage = where(lambda e: e.strategy == "fused"), where(lambda e: e.strategy == "two_stage")
     yield from duel(results, "Fused", fused, "two-stage (the better kernel of each)", two_stage)
-    if plan.baseline and not any(entry.origin == "ours" and entry.name == plan.baseline for entry in plan.kernels):
+    if plan.baseline and not any(entry.origin == Origin.OURS and entry.name == plan.baseline for entry in plan.kernels):
         yield from duel(results, "auto", auto, plan.baseline, best_of([plan.baseline]))
-    if peers := [entry.name for entry in plan.kernels if entry.origin == "peer"]:
+    if peers := [entry.name for entry in plan.kernels if entry.origin == Origin.PEER]:
         yield from duel(results, "auto", auto, "the best public kernel of each case", best_of([*peers, "torch"]))
         for peer in peers:
             yield from duel(results, "The better Triton kernel", triton, peer, best_of([peer]))
+    yield from _limits(results)
     if noisy := [str(result.record.case) for result in results if result.noisy]:
         yield f"Noisy, as a kernel beat its own twin: {', '.join(noisy)}."
-    if eager := [result for result in results if result.record.samples and result.record.samples.method == "eager"]:
+    if eager := [result for result in results if result.record.samples and result.record.samples.method == Timer.EAGER]:
         causes = sorted(
             {name for result in eager if result.record.samples for name in result.record.samples.uncapturable}
         )
@@ -80,15 +102,22 @@ def _correctness(run: Run) -> Iterator[str]:
     overall, sound = statuses(run), []
     for entry in run.header.plan.kernels:
         own = {dtype: status for (name, dtype), status in overall.items() if name == entry.name}
-        for status in (*FAULTS, "environment"):
+        for status in (*FAULTS, Status.ENVIRONMENT):
             if dtypes := [dtype for dtype in own if own[dtype] == status]:
-                words = {"wrong": "is wrong", "build_failed": "did not build", "timeout": "timed out"}
-                words |= {"crashed": "crashed", "environment": "was not judged, as the environment failed,"}
+                words = {Status.WRONG: "is wrong", Status.BUILD_FAILED: "did not build", Status.TIMEOUT: "timed out"}
+                words |= {Status.CRASHED: "crashed", Status.ENVIRONMENT: "was not judged, as the environment failed,"}
                 yield f"{entry.name} {words[status]} in {', '.join(dtypes)}."
-        if passed := [dtype for dtype in own if own[dtype] == "pass"]:
+        if passed := [dtype for dtype in own if own[dtype] == Status.PASS]:
             sound.append(entry.name if len(passed) == len(own) else f"{entry.name} ({', '.join(passed)})")
     if sound:
         yield f"Right on every element that they computed: {', '.join(sound)}."
+
+
+def _remarks(run: Run) -> Iterator[str]:
+    found = remarks(run.records.values())
+    for remark, meaning in _REMARKS.items():
+        if names := dict.fromkeys(name for (name, _), own in found.items() if remark in own):
+            yield f"Remark {remark} for {', '.join(names)}: {meaning}."
 
 
 def _left_out(run: Run) -> Iterator[str]:
@@ -98,12 +127,14 @@ def _left_out(run: Run) -> Iterator[str]:
         declined = [
             (r.case, v.message)
             for r, v in verdicts
-            if v.status == "unsupported" or (v.status == "pass" and v.message and r.case.kind != "sanitize")
+            if v.status == Status.UNSUPPORTED
+            or (v.status == Status.PASS and v.message and r.case.kind != Kind.SANITIZE)
+            if r.case.kind != Kind.RESIZED
         ]
         if not declined:
             continue
         dtypes = dict.fromkeys(case.dtype for case, _ in declined)
-        whole = [d for d in dtypes if all(v.status == "unsupported" for r, v in verdicts if r.case.dtype == d)]
+        whole = [d for d in dtypes if all(v.status == Status.UNSUPPORTED for r, v in verdicts if r.case.dtype == d)]
         parts = [f"all of {dtype}" for dtype in whole] + [str(case) for case, _ in declined if case.dtype not in whole]
         listed = ", ".join(parts[:4]) + (f" and {len(parts) - 4} more" if len(parts) > 4 else "")
         subject = f"{entry.name} passed nothing" if entry.name in nothing else f"Left out for {entry.name}"
@@ -115,11 +146,11 @@ def _sanitized(run: Run) -> Iterator[str]:
     """A pass with a message is not clean: the tool gave a warning, or the kernel declined some of the shapes."""
     clean = []
     for entry in run.header.plan.kernels:
-        verdicts = [(r.case, v) for r, v in verdicts_of(run, entry.name) if r.case.kind == "sanitize"]
-        if remarks := {case.dtype: v.message for case, v in verdicts if v.status == "pass" and v.message}:
+        verdicts = [(r.case, v) for r, v in verdicts_of(run, entry.name) if r.case.kind == Kind.SANITIZE]
+        if remarks := {case.dtype: v.message for case, v in verdicts if v.status == Status.PASS and v.message}:
             first = next(iter(remarks.values()))
             yield f"{entry.name} passed compute-sanitizer in {', '.join(remarks)}, but not cleanly: {first}."
-        spoiled = {case.dtype for case, v in verdicts if v.status != "pass" or v.message}
+        spoiled = {case.dtype for case, v in verdicts if v.status != Status.PASS or v.message}
         if dtypes := dict.fromkeys(case.dtype for case, _ in verdicts if case.dtype not in spoiled):
             clean.append(f"{entry.name} ({', '.join(dtypes)})")
     if clean:
@@ -132,7 +163,14 @@ def answer(run: Run, results: list[CaseResult]) -> list[str]:
         lines.append(f"Unfinished: {missing} of {len(plan.cases)} cases are left. --resume runs them.")
     for card, on_card in cards.items():
         lines += [f"{card}: {line}" if len(cards) > 1 else line for line in _speed(run, on_card)]
-    lines += [*_correctness(run), *_sanitized(run), *_left_out(run), *run.header.notes]
+    lines += [
+        *_correctness(run),
+        *_remarks(run),
+        *_sanitized(run),
+        *_left_out(run),
+        *basis_answer(run),
+        *run.header.notes,
+    ]
     if any(record.card is None for record in run.records.values()):
         lines.append("No GPU: the kernels were emulated on the CPU, so there are errors and no times.")
     return lines

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from workbench import errors
+from workbench.kernels.registry import Origin
 from workbench.reporting.results import (
     CaseResult,
     Row,
@@ -18,11 +20,24 @@ from workbench.runs.records import Run
 from workbench.runs.resuming import differences, versions
 from workbench.timing.samples import FLOOR
 from workbench.timing.statistics import Interval, quotients, unpaired_ratio
-from workbench.validation.verdict import FAULTS
+from workbench.validation.verdict import FAULTS, Status
 
-_REGRESSIONS = ("now fails", "missing", "slower")
-_HELD = ("same", "faster", "passes", "other card")  # it passed before, and still does
-_NO_DATA = "no data"
+
+class Finding(StrEnum):
+    NOW_FAILS = "now fails"
+    MISSING = "missing"
+    SLOWER = "slower"
+    SAME = "same"
+    FASTER = "faster"
+    PASSES = "passes"
+    OTHER_CARD = "other card"
+    NOW_PASSES = "now passes"
+    DID_NOT_PASS = "did not pass before"
+    NO_DATA = "no data"
+
+
+_REGRESSIONS = (Finding.NOW_FAILS, Finding.MISSING, Finding.SLOWER)
+_HELD = (Finding.SAME, Finding.FASTER, Finding.PASSES, Finding.OTHER_CARD)  # it passed before, and still does
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,7 @@ class Diff:
         findings = {change.finding for change in self.changes}
         if findings & set(_REGRESSIONS):
             return errors.KERNEL_FAILED
-        return errors.ENVIRONMENT_FAILED if _NO_DATA in findings or not findings & set(_HELD) else errors.OK
+        return errors.ENVIRONMENT_FAILED if Finding.NO_DATA in findings or not findings & set(_HELD) else errors.OK
 
 
 def _shown(row: Row | None) -> str:
@@ -57,25 +72,26 @@ def _shown(row: Row | None) -> str:
 
 def _speed(
     old: CaseResult, new: CaseResult, kernel: str, threshold: float, alpha: float
-) -> tuple[str, Interval | None]:
+) -> tuple[Finding, Interval | None]:
     before, after = old.record.samples, new.record.samples
     if kernel not in old.times or kernel not in new.times or not before or not after:
-        return ("passes" if (kernel in old.times) == (kernel in new.times) else _NO_DATA), None
+        return (Finding.PASSES if (kernel in old.times) == (kernel in new.times) else Finding.NO_DATA), None
     # Clocks and temperature move a whole run, floor and all. So each time counts against its own floor.
     now, then = (quotients(samples.block_us[kernel], samples.block_us[FLOOR]) for samples in (after, before))
     ratio = unpaired_ratio(now, then, alpha)
     if old.record.card != new.record.card:
-        return "other card", ratio
+        return Finding.OTHER_CARD, ratio
     if before.method != after.method:
-        return _NO_DATA, ratio
+        return Finding.NO_DATA, ratio
     if ratio.low > 1 + threshold:
-        return "slower", ratio
-    return "faster" if ratio.high < 1 / (1 + threshold) else "same", ratio
+        return Finding.SLOWER, ratio
+    return Finding.FASTER if ratio.high < 1 / (1 + threshold) else Finding.SAME, ratio
 
 
-def _key(result: CaseResult) -> str:
+def _key(result: CaseResult) -> tuple[str, ...]:
+    """An option that is a word selects another formula. One that is a number changes no kernel's work."""
     case = result.record.case
-    return str(case) if case.rounding == "once" else f"{case} ({case.rounding})"
+    return str(case), *(value for value in case.options.values() if isinstance(value, str))
 
 
 def _status_changes(old: Run, new: Run) -> list[Change]:
@@ -83,23 +99,25 @@ def _status_changes(old: Run, new: Run) -> list[Change]:
     before, after, changes = statuses(old), statuses(new), []
     for (kernel, dtype), status in before.items():
         now = after.get((kernel, dtype), "absent")
-        has_own_row = any(not r.case.is_preliminary and v.status == "pass" for r, v in verdicts_of(old, kernel, dtype))
-        if status == "pass" and now in FAULTS and not has_own_row:
-            changes.append(Change(f"{dtype}, all cases", kernel, status, now, "now fails"))
-        elif "environment" in (status, now):
-            changes.append(Change(f"{dtype}, all cases", kernel, status, now, _NO_DATA))
+        has_own_row = any(
+            not r.case.is_preliminary and v.status == Status.PASS for r, v in verdicts_of(old, kernel, dtype)
+        )
+        if status == Status.PASS and now in FAULTS and not has_own_row:
+            changes.append(Change(f"{dtype}, all cases", kernel, status, now, Finding.NOW_FAILS))
+        elif Status.ENVIRONMENT in (status, now):
+            changes.append(Change(f"{dtype}, all cases", kernel, status, now, Finding.NO_DATA))
     for case, record in old.records.items():
         verdicts = new.records[case].verdicts if case in new.records else {}
         for kernel, verdict in record.verdicts.items() if case.is_preliminary else ():
             later = verdicts.get(kernel, verdict)
             if (
-                verdict.status == "pass"
-                and later.status in ("pass", "unsupported")
+                verdict.status == Status.PASS
+                and later.status in (Status.PASS, Status.UNSUPPORTED)
                 and later.fixtures < verdict.fixtures
             ):
                 had, has = count(verdict.fixtures, "fixture"), count(later.fixtures, "fixture")
-                changes.append(Change(str(case), kernel, had, has, "missing"))
-    changes += [Change("inside the model", kernel, "", "", "now fails") for kernel in disagreeing(new)]
+                changes.append(Change(str(case), kernel, had, has, Finding.MISSING))
+    changes += [Change("inside the model", kernel, "", "", Finding.NOW_FAILS) for kernel in disagreeing(new)]
     return changes
 
 
@@ -113,27 +131,29 @@ def diff(old: Run, new: Run, threshold: float) -> Diff:
     for key, result in before.items():
         for kernel, row in result.rows.items():
             now, ratio = after[key].rows.get(kernel) if key in after else None, None
-            if "environment" in (row.status, now and now.status):
-                finding = _NO_DATA
-            elif row.status != "pass":
-                finding = "now passes" if now and now.status == "pass" else "did not pass before"
-            elif now is None or now.status == "unsupported":
-                finding = "missing"
-            elif now.status != "pass":
-                finding = "now fails"
+            if Status.ENVIRONMENT in (row.status, now and now.status):
+                finding = Finding.NO_DATA
+            elif row.status != Status.PASS:
+                finding = Finding.NOW_PASSES if now and now.status == Status.PASS else Finding.DID_NOT_PASS
+            elif now is None or now.status == Status.UNSUPPORTED:
+                finding = Finding.MISSING
+            elif now.status != Status.PASS:
+                finding = Finding.NOW_FAILS
             else:
                 finding, ratio = _speed(result, after[key], kernel, threshold, alpha)
-            changes.append(Change(key, kernel, _shown(row), _shown(now), finding, ratio))
+            changes.append(Change(key[0], kernel, _shown(row), _shown(now), finding, ratio))
     for name, run in (("old", old), ("new", new)):
         if left := sum(case not in run.records for case in run.header.plan.cases) + len(missing_studies(run)):
-            changes.append(Change(f"{count(left, 'case')} left in the {name} run", "", "", "", _NO_DATA))
+            changes.append(Change(f"{count(left, 'case')} left in the {name} run", "", "", "", Finding.NO_DATA))
 
     # A peer is someone else's code, which the gate shows and does not judge.
-    peers = {entry.name for run in (old, new) for entry in run.header.plan.kernels if entry.origin == "peer"}
+    peers = {entry.name for run in (old, new) for entry in run.header.plan.kernels if entry.origin == Origin.PEER}
     changes = [replace(c, finding=f"{c.finding} (a peer)") if c.kernel in peers else c for c in changes]
 
     notes = [f"Versions differ: {change}." for change in differences(versions(old.header), versions(new.header))]
-    if any(change.finding == "other card" for change in changes):
+    if old.header.op_checksum != new.header.op_checksum:
+        notes.append("The op's file differs.")
+    if any(change.finding == Finding.OTHER_CARD for change in changes):
         notes.append("The cards differ, so speed is shown and not judged.")
     if not any(result.times for result in (*before.values(), *after.values())):
         notes.append("Neither run has times, so only correctness was compared.")
@@ -146,7 +166,7 @@ def render(result: Diff) -> str:
     kinds = ", ".join(f"{number} {finding}" for finding, number in regressions.items())
     lack = (
         "a run is unfinished or failed, or lacks times that the other has"
-        if found[_NO_DATA]
+        if found[Finding.NO_DATA]
         else "no kernel passed in both runs"
     )
     headline = {
@@ -155,7 +175,7 @@ def render(result: Diff) -> str:
         errors.ENVIRONMENT_FAILED: f"Not enough data: {lack}",
     }[result.exit_status]
     rows = []
-    for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != _NO_DATA)):
+    for change in sorted(result.changes, key=lambda c: (c.finding not in _REGRESSIONS, c.finding != Finding.NO_DATA)):
         ratio = change.ratio
         percent = f"{ratio.mid - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})" if ratio else ""
         rows.append([change.finding, change.case, change.kernel, change.old, change.new, percent])

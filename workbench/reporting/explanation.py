@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from workbench.explaining.facts import Counters, Launch, Question
-from workbench.ops.shapes import ITEM_BYTES
+from workbench.ops import read_label
+from workbench.ops.shape import ITEM_BYTES
 from workbench.reporting.text import bullets, count, document, escape, table
 
 _WIDEST = 16
@@ -56,8 +57,8 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
         )
     if len(launches) > 1:
         yield f"makes {len(launches)} launches. Each costs a microsecond or more, and must load what it needs anew."
-    elif question.op != "backward" and launches[0].code.loads_in_loop:
-        yield "loads in a loop, so a thread waits for memory many times a row, and most likely reads x twice."
+    elif not read_label(question.op, bool(question.op_file))[1] and launches[0].code.loads_in_loop:
+        yield "loads in a loop, so a thread waits for memory many times. A row that it sums and scales is read twice."
         if is_ragged and widest["loads"] == _WIDEST and min(launches[0].code.loads) < _WIDEST:
             yield f"has narrow loads too, and may take them here, as a row is no multiple of {_WIDEST} bytes."
     if stack := max(each.code.stack_bytes for each in launches):
@@ -88,7 +89,7 @@ def render(
     for label, counted in _COUNTER_ROWS.items() if matched else ():
         rows.append([label, *(counted(matched[name][index]) if name in matched else "" for name, index, _ in columns)])
     return document(
-        f"# {question.op} {question.dtype} {question.shape} on sm_{target.architecture} ({escape(where)})",
+        f"# {escape(question.op)} {question.dtype} {question.shape} on sm_{target.architecture} ({escape(where)})",
         bullets(notes),
         table(["", *headers], rows),
         f"Compiled by {target.compilers}. "

@@ -4,33 +4,37 @@ import shlex
 from collections.abc import Iterator
 
 from workbench.kernels.registry import Entry
-from workbench.ops.shapes import FIXTURE_ROWS
+from workbench.ops import read_label
 from workbench.reporting.results import verdicts_of
 from workbench.reporting.text import count
-from workbench.runs.plan import Case, Plan
-from workbench.runs.records import Run
-from workbench.validation.verdict import FAULTS, Failure
+from workbench.runs.case import Case, Kind
+from workbench.runs.records import Plan, Run
+from workbench.validation.verdict import FAULTS, Check, Failure, Status
 
 
 def repeat_command(plan: Plan, case: Case, entry: Entry, timed: bool = False) -> str:
+    def file(typed: str) -> str:
+        return f"./{typed}" if typed.startswith("-") else typed
+
     words = ["python", "-m", "workbench", "compare" if timed else "validate"]
-    if entry.path:
-        words.append(f"./{entry.path}" if entry.path.startswith("-") else entry.path)
-    else:
-        words += ["--only", entry.name]
-    if case.kind == "captured":
+    words += [file(entry.typed)] if entry.path else ["--only", entry.name]
+    if case.kind == Kind.CAPTURED:
         words.append(f"--inputs={plan.inputs}")
-    elif case.shape.heads:
+    elif case.is_strided:
         words += ["--suite", str(plan.suite)]
-    elif case.shape.width:
-        words += ["--shape", f"{case.shape.rows or FIXTURE_ROWS}x{case.shape.width}"]
-    words += ["--op", plan.op, "--dtype", case.dtype, "--eps", repr(case.eps), "--seed", str(plan.seed)]
-    words += ["--rounding", case.rounding] if case.rounding != "once" else []
-    return shlex.join([*words, "--sanitize"] if case.kind == "sanitize" else words)
+    elif case.shape:
+        words += ["--shape", str(case.shape)]
+    name, backward = read_label(plan.op, bool(plan.op_file))
+    words += ["--op", file(plan.op_file) or name, *["--backward"] * backward]
+    words += ["--dtype", case.dtype, "--seed", str(plan.seed)]
+    for option, value in case.options.items():
+        if option != "strided" and value is not False:
+            words += [f"--{option.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join([*words, "--sanitize"] if case.kind == Kind.SANITIZE else words)
 
 
 def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
-    by_check: dict[str, list[tuple[Case, Failure]]] = {}
+    by_check: dict[Check, list[tuple[Case, Failure]]] = {}
     for record, verdict in verdicts_of(run, entry.name):
         for failure in verdict.failures:
             by_check.setdefault(failure.check, []).append((record.case, failure))
@@ -40,7 +44,7 @@ def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
             found, key=lambda pair: (not pair[1].fixture.startswith("normal"), abs(pair[0].shape.width - 769))
         )
         names = [f"{case.dtype} {failure.fixture}" for case, failure in found]
-        timed = case.timed and check in ("replay", "stream")
+        timed = case.timed and check in (Check.REPLAY, Check.STREAM)
         more = f", and {len(names) - listed} more" if len(names) > listed else ""
         yield (
             f"{entry.name} fails the {check} check on {count(len(found), 'fixture')}.\n"
@@ -53,10 +57,10 @@ def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
 def _mishaps(run: Run, entry: Entry) -> Iterator[str]:
     seen = set()
     for record, verdict in verdicts_of(run, entry.name):
-        is_news = verdict.status not in seen and not verdict.failures and not verdict.message.startswith("not run")
-        if verdict.status in (*FAULTS, "environment") and is_news:
+        is_news = verdict.status not in seen and not verdict.failures and not verdict.inherited
+        if verdict.status in (*FAULTS, Status.ENVIRONMENT) and is_news:
             seen.add(verdict.status)
-            where = "" if verdict.status == "build_failed" else f" in {record.case}"
+            where = "" if verdict.status == Status.BUILD_FAILED else f" in {record.case}"
             command = repeat_command(run.header.plan, record.case, entry, timed=record.case.timed)
             message = verdict.message.replace("\n", "\n  ")
             yield f"{entry.name}: {verdict.status}{where}.\n  {message}\n  repeat: {command}"

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from workbench.reporting.results import disagreeing, missing_studies
 from workbench.reporting.text import code_block, escape, spread, table
 from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, STOCK, TRAINING_STEP, UNTIMED, Run, Study
-from workbench.timing.statistics import interval, outcome, ranks, ratio
+from workbench.timing.statistics import Outcome, interval, outcome, ranks, ratio
 
 _TIMED = {
     EAGER_ROLLOUT: "One decoding step for the whole batch. Eager decoding mostly measures the host.",
@@ -29,7 +29,7 @@ def _speed_answer(study: Study) -> str:
     duels = [
         f"{_WORDS[outcome(ours, own)]} {name} ({ratio(own, ours).mid:.3f} times as fast)" for name, own in times.items()
     ]
-    nil = "" if outcome(ours, times[STOCK]) == "win" else " There is no measurable gain from patching."
+    nil = "" if outcome(ours, times[STOCK]) == Outcome.WIN else " There is no measurable gain from patching."
     return (
         f"{study.study.capitalize()}: the patched model {', '.join(duels)}. "
         f"The stock norms take {_share(study, STOCK):.0%} of the time.{nil}"

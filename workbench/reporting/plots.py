@@ -1,5 +1,6 @@
 """Time over the floor, by shape."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -20,8 +21,17 @@ _STYLES = {
 _OTHERS = [("#d55e00", "D"), ("#cc79a7", "^"), ("#e69f00", "v"), ("#7b3294", "P"), ("#8c510a", "*"), ("#00a0a0", "h")]
 
 
+_TICKS = (0.25, 0.5, 0.75, 1, 1.2, 1.5, 2, 3, 4)
+
+
 def _label(result: CaseResult) -> str:
-    return str(result.record.case.shape).removesuffix(" (strided)")
+    return str(result.record.case.shape)
+
+
+def _ceiling(results: Sequence[CaseResult]) -> float:
+    """Higher for an op, such as a matmul, whose best kernel is far from a copy's time."""
+    best = max(min(row.over_floor.mid for row in each.rows.values() if row.over_floor) for each in results)
+    return _CEILING if best < _CEILING * 0.75 else 2.0 ** math.ceil(math.log2(_CEILING * best))
 
 
 def plot(groups: Mapping[str, Sequence[CaseResult]], path: Path) -> None:
@@ -30,7 +40,8 @@ def plot(groups: Mapping[str, Sequence[CaseResult]], path: Path) -> None:
     dtypes = list(dict.fromkeys(result.record.case.dtype for result in results))
     shapes = list(dict.fromkeys(map(_label, results)))
     kernels = list(dict.fromkeys(name for result in results for name in result.times))
-    others = cycle(_OTHERS)
+    others, ceiling = cycle(_OTHERS), _ceiling(results)
+    ticks = _TICKS if ceiling == _CEILING else [2.0**power for power in range(-1, int(math.log2(ceiling)) + 1)]
     styles = {name: _STYLES.get(name) or next(others) for name in kernels}
 
     size = (2 + 3.6 * len(dtypes), min(60.0, 0.8 + len(groups) * (0.9 + 0.3 * len(shapes)) + 0.06 * len(kernels)))
@@ -46,22 +57,22 @@ def plot(groups: Mapping[str, Sequence[CaseResult]], path: Path) -> None:
                     y = shapes.index(_label(result)) + 0.6 * ((kernels.index(name) + 0.5) / len(kernels) - 0.5)
                     (color, marker), over = styles[name], own.over_floor
                     lowest = min(lowest, 0.95 * over.low)
-                    if over.mid > _CEILING:
-                        axes.plot(_CEILING, y, ">", color=color, markersize=5)
+                    if over.mid > ceiling:
+                        axes.plot(ceiling, y, ">", color=color, markersize=5)
                     else:
                         axes.plot([over.low, over.high], [y, y], color=color, linewidth=1)
                         (handles[name],) = axes.plot(over.mid, y, marker, color=color, markersize=4.5)
             axes.set_title(f"{title}, {dtype}", fontsize=10, parse_math=False)
             axes.set_xscale("log")
-            axes.xaxis.set(major_locator=FixedLocator([0.5, 0.75, 1, 1.2, 1.5, 2, 3, 4]), minor_locator=NullLocator())
+            axes.xaxis.set(major_locator=FixedLocator(ticks), minor_locator=NullLocator())
             axes.xaxis.set_major_formatter(ScalarFormatter())
             axes.axvline(1, color="black", linewidth=0.8)
             axes.grid(axis="x", color="#dddddd")
             for stripe in range(0, len(shapes), 2):
                 axes.axhspan(stripe - 0.5, stripe + 0.5, color="#f4f4f4", zorder=0)
     panels[0, 0].set_yticks(range(len(shapes)), shapes)
-    panels[0, 0].set(xlim=(lowest, _CEILING * 1.06), ylim=(len(shapes) - 0.5, -0.5))
-    figure.supxlabel(f"time over the floor (lower is better; ▶ is over {_CEILING:g})", fontsize=10)
+    panels[0, 0].set(xlim=(lowest, ceiling * 1.06), ylim=(len(shapes) - 0.5, -0.5))
+    figure.supxlabel(f"time over the floor (lower is better; ▶ is over {ceiling:g})", fontsize=10)
     if handles:
         legend = figure.legend(
             list(handles.values()), ["."] * len(handles), loc="outside upper center", ncols=4, frameon=False

@@ -1,42 +1,61 @@
 """Draws report.md, its plots and results.csv from a stored run."""
 
 import csv
-from collections.abc import Iterator
 from pathlib import Path
 
+from workbench.ops import read_label
 from workbench.reporting import tables
 from workbench.reporting.answer import answer
+from workbench.reporting.basis import basis_blocks
 from workbench.reporting.failures import failure_notes
 from workbench.reporting.model import model_answer, model_sections
-from workbench.reporting.results import CaseResult, by_card, case_results
+from workbench.reporting.results import CaseResult, Row, by_card, case_results
 from workbench.reporting.text import bullets, code_block, csv_text, document, escape, printable
-from workbench.runs.records import Run
+from workbench.runs.records import Plan, Run
 
 PLOT = "time_over_floor.png"
 _COLUMNS = (
     "op,dtype,rows,width,kernel,status,max_error,time_us,low_us,high_us,floor_us,rank,"
-    "over_floor,host_us,tolerance_used,validated_rows,heads,capture,method,cache,card"
+    "over_floor,host_us,tolerance_used,validated_rows,heads,capture,method,cache,card,shape,remarks,share_of_peak,limit"
 )
 
 
-def _csv_rows(run: Run, results: list[CaseResult]) -> Iterator[list[object]]:
-    for result in results:
-        record, case, samples = result.record, result.record.case, result.record.samples
-        for row in result.rows.values():
-            times: list[object] = [None] * 7
-            if row.time and row.over_floor and result.floor and samples:
-                measured = [f"{us:.4f}" for us in (row.time.mid, row.time.low, row.time.high, result.floor.mid)]
-                times = [*measured, row.rank, f"{row.over_floor.mid:.4f}", samples.host_us[row.kernel]]
-            yield [
-                *(run.header.plan.op, case.dtype, case.shape.rows, case.shape.width, csv_text(printable(row.kernel))),
-                *(row.status, row.verdict.max_error, *times, row.verdict.tolerance_used, record.rows, case.shape.heads),
-                *(
-                    csv_text(printable(case.capture)),
-                    samples and samples.method,
-                    samples and samples.cache,
-                    record.card,
-                ),
-            ]
+def _csv_row(run: Run, result: CaseResult, row: Row) -> dict[str, object]:
+    record, case, samples = result.record, result.record.case, result.record.samples
+    cells: dict[str, object] = {
+        "op": run.header.plan.op,
+        "dtype": case.dtype,
+        "shape": case.shape,
+        "rows": case.shape.rows,
+        "width": case.shape.width,
+        "heads": case.shape[-2] if case.is_strided else 0,
+        "validated_rows": record.rows,
+        "capture": csv_text(printable(case.capture)),
+        "card": record.card,
+        "kernel": csv_text(printable(row.kernel)),
+        "status": row.status,
+        "remarks": " ".join(row.remarks),
+        "max_error": row.verdict.max_error,
+        "tolerance_used": row.verdict.tolerance_used,
+    }
+    if samples:
+        cells |= {"method": samples.method, "cache": samples.cache, "limit": result.limit}
+    if samples and row.time and row.over_floor and result.floor:
+        times = {
+            "time_us": row.time.mid,
+            "low_us": row.time.low,
+            "high_us": row.time.high,
+            "floor_us": result.floor.mid,
+        }
+        shares = {"over_floor": row.over_floor.mid, "share_of_peak": result.share_of_peak(row)}
+        cells |= {name: f"{value:.4f}" for name, value in (times | shares).items() if value}
+        cells |= {"rank": row.rank, "host_us": samples.host_us[row.kernel]}
+    return cells
+
+
+def title(plan: Plan) -> str:
+    name, backward = read_label(plan.op, bool(plan.op_file))
+    return escape(f"{name} {'backward' if backward else 'forward'}")
 
 
 def short_answer(run: Run) -> list[str]:
@@ -47,7 +66,7 @@ def write_report(run: Run, folder: Path) -> Path:
     header, results = run.header, case_results(run)
     cards = by_card(results)
     places = dict.fromkeys(machine.card or "a CPU, emulated" for machine in header.machines)
-    blocks = [f"# RMSNorm {escape(header.plan.op)} on {escape(' and '.join(places))}", bullets(short_answer(run))]
+    blocks = [f"# {title(header.plan)} on {escape(' and '.join(places))}", bullets(short_answer(run))]
     for results_on_card in cards.values():
         blocks += tables.sweeps(run, results_on_card)
     if notes := failure_notes(run, listed=40):
@@ -66,17 +85,15 @@ def write_report(run: Run, folder: Path) -> Path:
         blocks.append("A rank is 1 plus the number of kernels that won by more than 1%, with 95% confidence.")
         blocks += map(tables.ranking, results_on_card)
 
-    blocks += [
-        "## Correctness",
-        "Every element against FP64 on the CPU. Errors are absolute, and pass up to 1 of their tolerance.",
-    ]
-    blocks.append(tables.correctness(run))
+    blocks += ["## Correctness", *basis_blocks(run), tables.correctness(run)]
     if untimed := [result for result in results if not result.times]:
         blocks += ["The status and the worst error of each case that has no times:", tables.errors_by_case(untimed)]
     blocks += ["## This run", tables.provenance(run), code_block(header.command)]
 
     with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([_COLUMNS.split(","), *_csv_rows(run, results)])
+        writer = csv.DictWriter(file, _COLUMNS.split(","), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(_csv_row(run, result, row) for result in results for row in result.rows.values())
     path = folder / "report.md"
     path.write_text(document(*blocks), encoding="utf-8")
     return path

@@ -1,25 +1,27 @@
 """From a stored run to its results: one row for each kernel on each shape, and the exit status."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from workbench import errors
+from workbench.kernels.registry import Origin
 from workbench.runs.records import TIMED_STUDIES, UNTIMED, Record, Run
 from workbench.timing.samples import FLOOR, TWIN
-from workbench.timing.statistics import Interval, Times, interval, outcome, ranks, ratio
-from workbench.validation.verdict import FAULTS, STATUSES, Verdict
+from workbench.timing.statistics import Interval, Outcome, Times, interval, outcome, ranks, ratio
+from workbench.validation.verdict import FAULTS, STATUSES, Remark, Status, Verdict
 
 
 @dataclass(frozen=True)
 class Row:
     kernel: str
-    status: str
+    status: Status
     verdict: Verdict
     times: Times | None = None
     time: Interval | None = None
     over_floor: Interval | None = None
     rank: int | None = None
+    remarks: tuple[Remark, ...] = ()  # this case's, and those from the fixtures of its dtype
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,22 @@ class CaseResult:
     def times(self) -> dict[str, Times]:
         return {name: row.times for name, row in self.rows.items() if row.times}
 
+    @property
+    def arithmetic_us(self) -> float | None:
+        """What its operations take at the card's peak rate, if they are counted."""
+        samples = self.record.samples
+        return 1e6 * samples.operations / samples.peak_rate if samples and samples.operations else None
+
+    @property
+    def limit(self) -> str | None:
+        """Which of the two takes longer: the operations at the peak rate, or the floor's copy."""
+        if not self.arithmetic_us or not self.floor:
+            return None
+        return "arithmetic" if self.arithmetic_us > self.floor.mid else "memory"
+
+    def share_of_peak(self, row: Row) -> float | None:
+        return self.arithmetic_us / row.time.mid if self.arithmetic_us and row.time else None
+
 
 def records_in_order(run: Run) -> list[Record]:
     return [run.records[case] for case in run.header.plan.cases if case in run.records]
@@ -44,9 +62,9 @@ def verdicts_of(run: Run, kernel: str, dtype: str | None = None) -> Iterator[tup
             yield record, record.verdicts[kernel]
 
 
-def statuses(run: Run) -> dict[tuple[str, str], str]:
+def statuses(run: Run) -> dict[tuple[str, str], Status]:
     """For each kernel and dtype, the gravest status of any case."""
-    gravest: dict[tuple[str, str], str] = {}
+    gravest: dict[tuple[str, str], Status] = {}
     for record in records_in_order(run):
         for name, verdict in record.verdicts.items():
             key = (name, record.case.dtype)
@@ -54,28 +72,42 @@ def statuses(run: Run) -> dict[tuple[str, str], str]:
     return gravest
 
 
-def _case_result(record: Record, overall: dict[tuple[str, str], str]) -> CaseResult:
+def remarks(records: Iterable[Record]) -> dict[tuple[str, str], tuple[Remark, ...]]:
+    """For each kernel and dtype, those of any of these cases."""
+    found: dict[tuple[str, str], set[Remark]] = {}
+    for record in records:
+        for name, verdict in record.verdicts.items():
+            found.setdefault((name, record.case.dtype), set()).update(verdict.remarks)
+    return {key: tuple(remark for remark in Remark if remark in own) for key, own in found.items()}
+
+
+def _case_result(
+    record: Record, overall: dict[tuple[str, str], Status], general: dict[tuple[str, str], tuple[Remark, ...]]
+) -> CaseResult:
     rows = {}
     for name, verdict in record.verdicts.items():
         # A kernel that is at fault anywhere in a dtype keeps none of its times in that dtype.
         status = overall[name, record.case.dtype]
-        rows[name] = Row(name, status if status in FAULTS else verdict.status, verdict)
+        own_remarks = tuple(dict.fromkeys([*general.get((name, record.case.dtype), ()), *verdict.remarks]))
+        rows[name] = Row(name, status if status in FAULTS else verdict.status, verdict, remarks=own_remarks)
     if record.samples is None:
         return CaseResult(record, rows)
     samples = record.samples.block_us
-    times = {name: samples[name] for name, row in rows.items() if row.status == "pass" and name in samples}
+    times = {name: samples[name] for name, row in rows.items() if row.status == Status.PASS and name in samples}
     for name, rank in ranks(times).items():
         own = times[name]
         rows[name] = replace(
             rows[name], times=own, time=interval(own), over_floor=ratio(own, samples[FLOOR]), rank=rank
         )
-    noisy = outcome(samples[TWIN], samples[record.samples.twin_of]) in ("win", "loss")
+    noisy = outcome(samples[TWIN], samples[record.samples.twin_of]) in (Outcome.WIN, Outcome.LOSS)
     return CaseResult(record, rows, interval(samples[FLOOR]), noisy)
 
 
 def case_results(run: Run) -> list[CaseResult]:
-    overall = statuses(run)
-    return [_case_result(record, overall) for record in records_in_order(run) if not record.case.is_preliminary]
+    overall, general = statuses(run), remarks(each for each in run.records.values() if each.case.is_preliminary)
+    return [
+        _case_result(record, overall, general) for record in records_in_order(run) if not record.case.is_preliminary
+    ]
 
 
 def by_card(results: list[CaseResult]) -> dict[str, list[CaseResult]]:
@@ -90,8 +122,10 @@ def by_card(results: list[CaseResult]) -> dict[str, list[CaseResult]]:
 def passed_nothing(run: Run) -> list[str]:
     """Users' kernels that declined every case."""
     overall = statuses(run)
-    files = [entry.name for entry in run.header.plan.kernels if entry.origin == "file"]
-    return [name for name in files if {s for (kernel, _), s in overall.items() if kernel == name} == {"unsupported"}]
+    files = [entry.name for entry in run.header.plan.kernels if entry.origin == Origin.FILE]
+    return [
+        name for name in files if {s for (kernel, _), s in overall.items() if kernel == name} == {Status.UNSUPPORTED}
+    ]
 
 
 def missing_studies(run: Run) -> list[str]:
@@ -108,8 +142,8 @@ def disagreeing(run: Run) -> list[str]:
 
 
 def exit_status(run: Run) -> int:
-    peers = {entry.name for entry in run.header.plan.kernels if entry.origin == "peer"}
+    peers = {entry.name for entry in run.header.plan.kernels if entry.origin == Origin.PEER}
     found = {status for (name, _), status in statuses(run).items() if name not in peers}
     if found & set(FAULTS) or passed_nothing(run) or disagreeing(run):
         return errors.KERNEL_FAILED
-    return errors.ENVIRONMENT_FAILED if "environment" in found else errors.OK
+    return errors.ENVIRONMENT_FAILED if Status.ENVIRONMENT in found else errors.OK

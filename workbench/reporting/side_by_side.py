@@ -6,7 +6,7 @@ from pathlib import Path
 from workbench.errors import UsageError
 from workbench.reporting import tables
 from workbench.reporting.plots import plot
-from workbench.reporting.report import PLOT, short_answer
+from workbench.reporting.report import PLOT, short_answer, title
 from workbench.reporting.results import CaseResult, Row, case_results
 from workbench.reporting.text import bullets, code_block, document, escape, table
 from workbench.runs.records import Run
@@ -29,7 +29,7 @@ def write_side_by_side(runs: Mapping[str, Run], folder: Path) -> Path:
     kernels = dict.fromkeys(entry.name for run in runs.values() for entry in run.header.plan.kernels)
 
     folder.mkdir(parents=True, exist_ok=True)
-    blocks = [f"# RMSNorm {ops.pop()}, side by side"]
+    blocks = [f"# {title(next(iter(runs.values())).header.plan)}, side by side"]
     for name, run in runs.items():
         blocks += [f"**{escape(name)}**", bullets(short_answer(run))]
     # The plot keeps to the cases that every run timed, if there are any. The tables have them all.
@@ -37,9 +37,9 @@ def write_side_by_side(runs: Mapping[str, Run], folder: Path) -> Path:
     if timed := [own for own in timed if own]:
         shown = set.intersection(*timed) or set.union(*timed)
         groups = {
-            title: [r for case, r in column.items() if case in shown and r.times] for title, column in columns.items()
+            head: [r for case, r in column.items() if case in shown and r.times] for head, column in columns.items()
         }
-        plot({title.replace(" (", "\n("): results for title, results in groups.items() if results}, folder / PLOT)
+        plot({head.replace(" (", "\n("): results for head, results in groups.items() if results}, folder / PLOT)
         blocks.append(f"![Time over the floor, by shape]({PLOT})")
     blocks.append("Each cell is a time in µs and, in brackets, its multiple of that run's own floor.")
     for kernel in kernels:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
-from workbench.reporting.results import CaseResult, statuses, verdicts_of
+from workbench.reporting.results import CaseResult, remarks, statuses, verdicts_of
 from workbench.reporting.text import escape, spread, table
-from workbench.runs.records import Run
-from workbench.runs.resuming import versions
-from workbench.timing.statistics import outcome
+from workbench.runs.case import Kind
+from workbench.runs.records import Record, Run
+from workbench.runs.resuming import options, versions
+from workbench.timing.samples import Cache
+from workbench.timing.statistics import Outcome, outcome
 from workbench.validation.verdict import Verdict
 
 
@@ -30,7 +32,9 @@ def overview(results: Sequence[CaseResult]) -> str:
         ratios = [over.mid for result in results if (over := result.rows[name].over_floor)]
         partial = f" ({len(ratios)} cases)" if len(ratios) < len(results) else ""
         means.append(f"{geometric_mean(ratios):.3f}{partial}" if ratios else "")
-    return table(["case", "floor µs", *kernels, "auto runs"], [*rows, ["geometric mean", "", *means, ""]])
+    headers = ["case", "floor µs", *kernels, *["auto runs"] * any(result.record.auto for result in results)]
+    rows.append(["geometric mean", "", *means, ""])
+    return table(headers, [row[: len(headers)] for row in rows])
 
 
 def sweeps(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
@@ -41,7 +45,7 @@ def sweeps(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
         for result in results:
             if times := {name: own for name, own in result.times.items() if name in names}:
                 best = min(times, key=lambda name: geometric_mean(times[name]))
-                level = [name for name in times if name != best and outcome(times[best], times[name]) != "win"]
+                level = [name for name in times if name != best and outcome(times[best], times[name]) != Outcome.WIN]
                 rows.append([result.record.case, best, f"{geometric_mean(times[best]):.2f}", ", ".join(level)])
         if rows:
             yield f"The best variant of {escape(path)}:\n\n" + table(
@@ -53,11 +57,14 @@ def ranking(result: CaseResult) -> str:
     record, samples = result.record, result.record.samples
     assert samples is not None and result.floor is not None
     facts = [f"Floor {spread(result.floor)} µs", f"{samples.method} timing"]
-    facts.append("inputs in the L2 cache" if samples.cache == "L2" else "cache cold")
+    facts.append("inputs in the L2 cache" if samples.cache == Cache.L2 else "cache cold")
     facts += [f"clock {min(samples.sm_mhz)} to {max(samples.sm_mhz)} MHz"] if any(samples.sm_mhz) else []
     facts += [f"throttled by {', '.join(samples.throttled)}"] if samples.throttled else []
     facts += [f"outputs at other addresses: {', '.join(samples.own_addresses)}"] if samples.own_addresses else []
     facts += ["NOISY: a kernel beat its own twin"] if result.noisy else []
+    if result.limit:
+        at_peak = f"{result.arithmetic_us:.2f} µs at the peak of {samples.peak_rate / 1e12:.0f} TFLOP/s"
+        facts.insert(1, f"{samples.operations / 1e9:.3g} GFLOP take {at_peak}, so {result.limit} binds")
     rows = []
     for row in sorted(
         result.rows.values(), key=lambda row: (row.rank or len(result.rows) + 1, (row.time and row.time.mid) or 0)
@@ -66,9 +73,18 @@ def ranking(result: CaseResult) -> str:
         if row.time and row.over_floor:
             rate, host = samples.bytes_moved / row.time.mid / 1e3, samples.host_us[row.kernel]
             speed = [spread(row.time), f"{rate:.0f}", f"{row.over_floor.mid:.3f}", f"{host:.1f}"]
-        rows.append([row.rank, row.kernel, *speed, *_error([row.verdict])])
-    headers = ["rank", "kernel", "µs (95% interval)", "GB/s", "x floor", "host µs", "worst error", "of tolerance"]
+        of_peak = [f"{share:.0%}" if (share := result.share_of_peak(row)) else ""] * bool(result.limit)
+        rows.append([row.rank, row.kernel, *speed, *of_peak, *_error([row.verdict])])
+    headers = ["rank", "kernel", "µs (95% interval)", "GB/s", "x floor", "host µs"]
+    headers += [*["of peak"] * bool(result.limit), "worst error", "of tolerance"]
     return f"### {escape(str(record.case))}\n\n{escape('; '.join(facts))}.\n\n{table(headers, rows)}"
+
+
+def _extent(record: Record) -> str:
+    whole, cut = record.case.shape, record.cut_to
+    if cut is None:
+        return "whole"
+    return f"cut to {cut.rows} of {whole.rows} rows" if cut[1:] == whole[1:] else f"cut to {cut}"
 
 
 def errors_by_case(results: Sequence[CaseResult]) -> str:
@@ -76,10 +92,8 @@ def errors_by_case(results: Sequence[CaseResult]) -> str:
     rows = []
     for result in results:
         cells = [f"{row.status} {_error([row.verdict])[0]}" for row in result.rows.values()]
-        whole = result.record.case.shape.rows
-        cut = f"{result.record.rows}" if result.record.rows == whole else f"cut to {result.record.rows} of {whole}"
-        rows.append([result.record.case, cut, *cells])
-    return table(["case", "rows", *results[0].rows], rows)
+        rows.append([result.record.case, _extent(result.record), *cells])
+    return table(["case", "validated", *results[0].rows], rows)
 
 
 def _property(observed: Sequence[tuple[int, bool | None]]) -> str:
@@ -90,7 +104,7 @@ def _property(observed: Sequence[tuple[int, bool | None]]) -> str:
 
 
 def correctness(run: Run) -> str:
-    rows = []
+    rows, noted = [], remarks(run.records.values())
     for (name, dtype), status in sorted(
         statuses(run).items(), key=lambda item: list(run.header.checksums).index(item[0][0])
     ):
@@ -99,7 +113,9 @@ def correctness(run: Run) -> str:
         counts = sum(v.fixtures for v in verdicts), sum(len(v.failures) for v in verdicts)
         repeatable = _property([(width, verdict.repeatable) for width, verdict in pairs])
         invariant = _property([(width, verdict.batch_invariant) for width, verdict in pairs])
-        rows.append([name, dtype, status, *counts, *_error(verdicts), repeatable, invariant])
+        rows.append(
+            [name, dtype, status, *counts, *_error(verdicts), repeatable, invariant, " ".join(noted[name, dtype])]
+        )
     headers = [
         "kernel",
         "dtype",
@@ -110,13 +126,14 @@ def correctness(run: Run) -> str:
         "of tolerance",
         "repeatable",
         "batch-invariant",
+        "remarks",
     ]
     return table(headers, rows)
 
 
 def provenance(run: Run) -> str:
     header, plan = run.header, run.header.plan
-    widths = sorted({case.shape.width for case in plan.cases if case.kind == "fixtures"})
+    widths = sorted({case.shape.width for case in plan.cases if case.kind == Kind.FIXTURES})
     own_widths = " (those of the shapes given, alone)" if plan.suite is None else ""
     facts = {
         "card": ", ".join(dict.fromkeys(machine.card or "none: emulated" for machine in header.machines)),
@@ -125,8 +142,10 @@ def provenance(run: Run) -> str:
         **{f"SHA-256 of {name}": digest for name, digest in header.files.items()},
         "started": header.started,
         "seed": plan.seed,
-        "eps": ", ".join(dict.fromkeys(f"{case.eps:g}" for case in plan.cases)),
-        "rounding": ", ".join(dict.fromkeys(case.rounding for case in plan.cases)),
-        "fixture widths": ", ".join(map(str, widths)) + own_widths,
+        **options(header),
     }
+    if plan.op_file:
+        facts |= {"op": plan.op_file, "its checksum": header.op_checksum}
+    else:
+        facts["fixture widths"] = ", ".join(map(str, widths)) + own_widths
     return table(["", ""], facts.items())

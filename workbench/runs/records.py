@@ -2,15 +2,32 @@
 
 from dataclasses import dataclass, field
 
-from workbench.runs.plan import Case, Plan
+from workbench.kernels.registry import Entry
+from workbench.ops.basis import Basis
+from workbench.ops.shape import Shape
+from workbench.runs.case import Case
 from workbench.timing.samples import Samples, Series
-from workbench.validation.verdict import Verdict
+from workbench.validation.verdict import Status, Verdict
 
-FORMAT = 1
+FORMAT = 2
 EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP = "eager rollout", "graph rollout", "training step"
 TIMED_STUDIES = (EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP)
 UNTIMED = "not timed, because"  # in Header.model, if so
 STOCK = "stock"  # in a Study: the model as it came
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run will do."""
+
+    op: str  # its label
+    seed: int
+    kernels: tuple[Entry, ...]
+    baseline: str | None
+    cases: tuple[Case, ...]
+    suite: str | None = None  # None if the shapes were given, or come with the inputs
+    inputs: str | None = None  # a safetensors file, as it was typed
+    op_file: str = ""  # as it was typed
 
 
 @dataclass(frozen=True)
@@ -32,21 +49,24 @@ class Header:
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 of the file of inputs, or of a model's weights
     model: dict[str, str] = field(default_factory=dict)  # which model, and how it was run
     notes: tuple[str, ...] = ()
+    op_checksum: str = ""  # of an op's file and those that it imports
 
 
 @dataclass(frozen=True)
 class Record:
     case: Case
     card: str | None
-    rows: int  # those that were validated: fewer than the case's if emulated
+    rows: int  # of the shape that was validated
     verdicts: dict[str, Verdict]
     samples: Samples | None = None
     auto: str | None = None  # the kernel that `auto` picks here
+    cut_to: Shape | None = None  # the shape that was emulated in the case's place
+    basis: Basis | None = None
 
     @property
     def is_final(self) -> bool:
         """If the environment got in the way, a resumed run tries again."""
-        return all(verdict.status != "environment" for verdict in self.verdicts.values())
+        return all(verdict.status != Status.ENVIRONMENT for verdict in self.verdicts.values())
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,6 @@ _FACTS: dict[str, Callable[[Header], object]] = {
     "baseline": lambda h: h.plan.baseline,
     "shapes": lambda h: _listed(case.shape for case in h.plan.cases if not case.is_preliminary),
     "dtypes": lambda h: _listed(case.dtype for case in h.plan.cases),
-    "eps": lambda h: _listed(case.eps for case in h.plan.cases),
-    "rounding": lambda h: _listed(case.rounding for case in h.plan.cases),
     "command": lambda h: "compare" if any(case.timed for case in h.plan.cases) else "validate",
     "kinds of case": lambda h: _listed(case.kind for case in h.plan.cases),
 }
@@ -28,6 +26,13 @@ _FACTS: dict[str, Callable[[Header], object]] = {
 def versions(header: Header) -> dict[str, str]:
     names = dict.fromkeys(name for machine in header.machines for name in machine.versions)
     return {name: _listed(m.versions[name] for m in header.machines if name in m.versions) for name in names}
+
+
+def options(header: Header) -> dict[str, str]:
+    """The values that each of the op's options has in the run."""
+    cases = header.plan.cases
+    names = dict.fromkeys(name for case in cases for name in case.options)
+    return {name: _listed(case.options[name] for case in cases if name in case.options) for name in names}
 
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
@@ -39,6 +44,8 @@ def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterato
 def require_same_run(old: Header, new: Header) -> None:
     changes = [
         *differences(*({name: fact(header) for name, fact in _FACTS.items()} for header in (old, new))),
+        *differences(options(old), options(new)),
+        *([f"the op's file, {new.plan.op_file}"] if old.op_checksum != new.op_checksum else []),
         *differences(versions(old), versions(new)),
         *differences(old.model, new.model),
         *(f"the sources of {name}" for name, value in old.checksums.items() if new.checksums.get(name, value) != value),

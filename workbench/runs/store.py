@@ -3,71 +3,68 @@
 import dataclasses
 import fcntl
 import json
+import math
 import os
 from pathlib import Path
-from types import UnionType
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Self
 
 from workbench.errors import EnvironmentFailure, UsageError
+from workbench.runs.decoding import decode
 from workbench.runs.records import FORMAT, Header, Record, Run, Study
+from workbench.runs.upgrade import upgrade
 from workbench.timing.samples import FLOOR, TWIN
-from workbench.validation.verdict import STATUSES
 
 FILE_NAME = "run.jsonl"
 MAX_BYTES = 1 << 30
 
 
-def _typed(kind: Any, value: Any) -> Any:
-    """Rebuilds a value of this type from its JSON form, or raises TypeError."""
-    arguments = get_args(kind)
-    if isinstance(kind, UnionType):
-        return None if value is None else _typed(arguments[0], value)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        stored = _typed(dict, value)
-        return kind(**{f.name: _typed(f.type, stored[f.name]) for f in dataclasses.fields(kind) if f.name in stored})
-    if get_origin(kind) is tuple:
-        return tuple(_typed(arguments[0], item) for item in _typed(list, value))
-    if get_origin(kind) is dict:
-        return {key: _typed(arguments[1], item) for key, item in _typed(dict, value).items()}
-    if not isinstance(value, int | float if kind is float else kind):
-        raise TypeError(f"expected {kind.__name__}, found {str(value)[:40]!r}")
-    return value
+def _version(header: dict[str, Any]) -> int:
+    version: int = decode(int, header.get("format"))
+    if version > FORMAT:
+        raise UsageError(f"has format {version}, and this version reads up to {FORMAT}: upgrade the workbench")
+    return version
 
 
-def _parse(line: bytes, is_first: bool) -> Header | Record | Study:
-    stored = _typed(dict, json.loads(line))
-    if is_first and _typed(int, stored.get("format")) > FORMAT:
-        raise UsageError(f"has format {stored['format']}, and this version reads up to {FORMAT}: upgrade the workbench")
-    item: Header | Record | Study = _typed(Header if is_first else Study if "study" in stored else Record, stored)
+def _parse(stored: dict[str, Any], version: int, is_first: bool) -> Header | Record | Study:
+    try:
+        stored = upgrade(stored, version)
+    except (KeyError, AttributeError, ArithmeticError) as error:
+        raise ValueError(f"it is not of format {version} ({error})") from None
+    item: Header | Record | Study = decode(Header if is_first else Study if "study" in stored else Record, stored)
     if isinstance(item, Record):
         _check(item)
     return item
 
 
+def _encode(item: Header | Record | Study) -> bytes:
+    return json.dumps(dataclasses.asdict(item), separators=(",", ":")).encode() + b"\n"
+
+
 def _check(record: Record) -> None:
-    for verdict in record.verdicts.values():
-        if verdict.status not in STATUSES:
-            raise ValueError(f"{verdict.status!r} is no status")
     if samples := record.samples:
         series = samples.block_us.values()
         is_whole = samples.block_us.keys() == {FLOOR, TWIN, samples.twin_of, *samples.host_us}
         if (
             not is_whole
             or len({len(times) for times in series}) != 1
-            or not all(len(t) > 1 and min(t) > 0 for t in series)
+            or not all(len(times) > 1 and all(0 < time < math.inf for time in times) for times in series)
         ):
             raise ValueError("its times are incomplete")
 
 
-def _read(path: Path) -> tuple[Run | None, int]:
-    """The run, if it has a header, and how many of the file's bytes are whole lines."""
+def _read(path: Path) -> tuple[Run | None, int, int]:
+    """The run, if it has a header; how many of the file's bytes are whole lines; and its format."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a run")
-    run, sound = None, 0
+    run, sound, version = None, 0, FORMAT
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                item = _parse(line, run is None) if line.strip() else None
+                item = None
+                if line.strip():
+                    stored = decode(dict, json.loads(line))
+                    version = version if run else _version(stored)
+                    item = _parse(stored, version, is_first=run is None)
             except UsageError as error:
                 raise UsageError(f"{path} {error}") from None
             except (TypeError, ValueError) as error:
@@ -79,7 +76,7 @@ def _read(path: Path) -> tuple[Run | None, int]:
                 run = Run(item, {})
             elif run and item:
                 _add(run, item)
-    return run, sound
+    return run, sound, version
 
 
 def _add(run: Run, item: Record | Study) -> None:
@@ -94,7 +91,7 @@ def read_run(place: Path) -> Run:
     path = place / FILE_NAME if place.is_dir() else place
     if not path.is_file() or path.suffix != ".jsonl":
         raise UsageError(f"{place} is not a run folder: give the folder that holds {FILE_NAME}")
-    run, _ = _read(path)
+    run, _, _ = _read(path)
     if run is None:
         raise UsageError(f"{path} is damaged: it has no header")
     return run
@@ -106,7 +103,7 @@ class RunFile:
     def __init__(self, folder: Path, resume: bool, overwrite: bool) -> None:
         self.folder, self.path = folder, folder / FILE_NAME
         self.run: Run | None = None
-        self._sound = 0
+        self._sound, self._version = 0, FORMAT
         try:
             self._made_folder = not folder.exists()
             folder.mkdir(parents=True, exist_ok=True)
@@ -118,7 +115,7 @@ class RunFile:
         except BlockingIOError:
             raise UsageError(f"another run is writing to {folder}") from None
         if resume:
-            self.run, self._sound = _read(self.path)
+            self.run, self._sound, self._version = _read(self.path)
         elif self.path.stat().st_size and not overwrite:
             raise UsageError(f"{folder} already holds a run: add --resume or --overwrite, or choose another --out")
 
@@ -134,6 +131,8 @@ class RunFile:
 
     def start(self, header: Header) -> Run:
         """Drops a torn line, or on request an earlier run. Until now nothing on the disk has changed."""
+        if self.run and self._version < FORMAT:
+            self._rewrite(self.run)
         self._file.truncate(self._sound)
         if self.run is None:
             self._write(header)
@@ -142,13 +141,26 @@ class RunFile:
             self._file.write(b"\n")
         return self.run
 
+    def _rewrite(self, run: Run) -> None:
+        """In the present format. The new file takes the old one's place only when it is whole, and locked."""
+        new = self.path.with_suffix(".upgraded")
+        new.unlink(missing_ok=True)
+        old, self._file = self._file, new.open("a+b", buffering=0)
+        with old:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            items: list[Header | Record | Study] = [run.header, *run.records.values(), *run.studies.values()]
+            for item in items:
+                self._write(item)
+            new.replace(self.path)
+        self._sound = self.path.stat().st_size
+
     def append(self, item: Record | Study) -> None:
         assert self.run is not None
         self._write(item)
         _add(self.run, item)
 
     def _write(self, item: Header | Record | Study) -> None:
-        line = json.dumps(dataclasses.asdict(item), separators=(",", ":")).encode() + b"\n"
+        line = _encode(item)
         try:
             while line:
                 line = line[self._file.write(line) :]

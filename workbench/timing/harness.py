@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 
-from workbench.kernels.kernel import Function
-from workbench.ops.op import Call, Inputs, Op
+from workbench.ops.description import Call, Function, Op
+from workbench.ops.inputs import Inputs
+from workbench.ops.tensors import as_tuple, count_bytes
+from workbench.timing.arena import Arena
 from workbench.timing.clocks import read_clock
 from workbench.timing.methods import EagerMethod, GraphMethod, Outputs, Runner
-from workbench.timing.ring import Ring, plan_ring
-from workbench.timing.samples import FLOOR, TWIN, Samples
+from workbench.timing.ring import plan_ring
+from workbench.timing.samples import FLOOR, TWIN, Samples, Timer
 from workbench.timing.statistics import block_order
 
 BLOCKS = 12  # fixed in advance: stopping once a result looks clear would find differences that are not there
@@ -64,6 +66,14 @@ def _time_block(
     return {name: fmean(visited[1:]) for name, visited in times.items()}
 
 
+def _measure_bytes(op: Op, inputs: Inputs, functions: Mapping[str, Function], watch: Watch) -> tuple[int, int]:
+    """What a call must move, and how much of that is its outputs, from one call of the first kernel."""
+    name, function = next(iter(functions.items()))
+    with watch(name):
+        outputs = as_tuple(op.bind(function, inputs)())
+    return max(2, op.moved_bytes(inputs, outputs)), count_bytes(outputs)
+
+
 def time_kernels(
     op: Op,
     inputs: Inputs,
@@ -81,42 +91,45 @@ def time_kernels(
     of its timed code in the first and the last block. `controls` adds the floor, the twin and the host's cost.
     """
     twin_of = next(iter(functions))
-    binders: dict[str, Callable[[Inputs], Call]] = {name: partial(op.bind, f) for name, f in functions.items()}
-    if controls:
-        binders |= {TWIN: binders[twin_of], FLOOR: lambda slot: partial(op.floor, slot)}
+    names = [*functions, TWIN, FLOOR] if controls else list(functions)
 
     def watch_entry(name: str) -> AbstractContextManager[Any]:
         return watch(twin_of if name == TWIN else name)
 
-    tensor_bytes = inputs.x.numel() * inputs.x.element_size()
-    plan = plan_ring(op.activations * tensor_bytes, torch.cuda.get_device_properties().L2_cache_size)
-    generator, ring = random.Random(seed), Ring(inputs, plan.slots)
-    ring.move(generator)
+    moved_bytes, output_bytes = _measure_bytes(op, inputs, functions, watch)
+    plan = plan_ring(moved_bytes, torch.cuda.get_device_properties().L2_cache_size)
+    generator, arena = random.Random(seed), Arena(inputs, plan.slots, 0 if op.floor else moved_bytes // 2)
+    arena.move(generator)
+
+    def bind(name: str) -> list[Call]:
+        if name != FLOOR:
+            return [op.bind(functions[twin_of if name == TWIN else name], slot) for slot in arena.slots]
+        return [partial(op.floor, slot) for slot in arena.slots] if op.floor else [each.clone for each in arena.bytes]
+
     host_us = {}
-    for name in functions:
+    for name, function in functions.items():
         with watch(name):
-            call = binders[name](ring.slots[0])
+            call = op.bind(function, arena.slots[0])
             call()  # compiles and tunes, which cannot happen during capture
             if controls:
                 host_us[name] = host_microseconds(call)
-    output_bytes = (op.activations - len(op.inputs)) * tensor_bytes
-    method = EagerMethod(ring) if eager else GraphMethod(ring, plan.laps, output_bytes)
-    warm_up(ring.scramble)
+    method = EagerMethod(arena) if eager else GraphMethod(arena, plan.laps, output_bytes)
+    warm_up(arena.scramble)
 
     blocks, clocks, own_addresses = [], [], set()
     for block in range(BLOCKS):
         checked = check is not None and block in (0, BLOCKS - 1)
-        ring.move(generator)
+        arena.move(generator)
         calls, runners = {}, {}
-        for name, bind in binders.items():
+        for name in names:
             with watch_entry(name):
-                calls[name] = [bind(slot) for slot in ring.slots]
+                calls[name] = bind(name)
         method.start_block(generator)
-        for name in binders:
+        for name in names:
             with watch_entry(name):
                 runners[name] = method.prepare(calls[name], checked)
-        ring.fill()
-        blocks.append(_time_block(method, runners, block_order(list(binders), block), watch_entry))
+        arena.fill()
+        blocks.append(_time_block(method, runners, block_order(names, block), watch_entry))
         clocks.append(read_clock())
         own_addresses |= {name for name in functions if runners[name].address != runners[twin_of].address}
         for name in functions:
@@ -125,10 +138,10 @@ def time_kernels(
                     check(runners[name].outputs())
 
     return Samples(
-        "eager" if eager else "graph",
+        Timer.EAGER if eager else Timer.GRAPH,
         plan.cache,
-        op.activations * tensor_bytes,
-        {name: tuple(round(block[name], 4) for block in blocks) for name in binders},
+        moved_bytes,
+        {name: tuple(round(block[name], 4) for block in blocks) for name in names},
         twin_of,
         {name: round(cost, 2) for name, cost in host_us.items()},
         tuple(sorted(own_addresses)),

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from workbench.ops.op import Call
+from workbench.ops.description import Call
+from workbench.torch_internals import demangle
 
 
 def _names_in(graph: Any) -> Iterator[str]:
@@ -20,7 +21,7 @@ def _names_in(graph: Any) -> Iterator[str]:
         if kind == kinds.CU_GRAPH_NODE_TYPE_KERNEL:
             launch = driver.cuGraphKernelNodeGetParams(node)[1]
             name = driver.cuFuncGetName(launch.func) if int(launch.func) else driver.cuKernelGetName(launch.kern)
-            yield torch._C._demangle(name[1].decode())
+            yield demangle(name[1].decode())
         elif kind in (kinds.CU_GRAPH_NODE_TYPE_MEMCPY, kinds.CU_GRAPH_NODE_TYPE_MEMSET):
             yield kind.name.rpartition("_")[2].lower()
 

@@ -11,14 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.ops.op import Call, as_tuple, footprint
-from workbench.timing.ring import MAX_SHIFT, Ring
+from workbench.ops.description import Call
+from workbench.ops.tensors import as_tuple, footprint, spoil
+from workbench.timing.arena import MAX_SHIFT, Arena
 
 Outputs = list[tuple[Any, ...]]  # of each slot
 
 
 class Uncapturable(Exception):
     """A capture failed. That can leave PyTorch's CUDA state broken, so the process must not be used again."""
+
+    @property
+    def left_a_stream_running(self) -> bool:
+        return "unjoined" in str(self).lower()  # cudaErrorStreamCaptureUnjoined
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,10 @@ def _walk(calls: Sequence[Call], laps: int) -> Outputs:
     return [as_tuple(call()) for call in calls]
 
 
-def _alias(tensor: Tensor) -> Tensor:
+def _alias(tensor: Tensor | None) -> Tensor | None:
     """The tensor's memory, without keeping it from the allocator."""
+    if tensor is None or not tensor.numel():
+        return tensor
     size = footprint(tensor) * tensor.element_size()
     interface = {"shape": (size,), "typestr": "|u1", "data": (tensor.data_ptr(), False), "version": 2}
     raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=tensor.device)
@@ -47,11 +54,11 @@ def _alias(tensor: Tensor) -> Tensor:
 class GraphMethod:
     """Replays leave out the host. All graphs allocate from one pool, and so write to the same addresses."""
 
-    def __init__(self, ring: Ring, laps: int, output_bytes: int) -> None:
-        self._ring, self._laps, self._pool = ring, laps, torch.cuda.graph_pool_handle()
+    def __init__(self, arena: Arena, laps: int, output_bytes: int) -> None:
+        self._arena, self._laps, self._pool = arena, laps, torch.cuda.graph_pool_handle()
         self._spacers: list[Tensor] = []
         # One slab, freed at once, from which the allocator then cuts every output in turn.
-        size = len(ring.slots) * (output_bytes + (2 << 20)) + 4 * MAX_SHIFT
+        size = len(arena.slots) * (output_bytes + (2 << 20)) + 4 * MAX_SHIFT
         self._anchor = self._capture(lambda: self._allocate(size).numel())[0]
 
     @staticmethod
@@ -76,20 +83,22 @@ class GraphMethod:
         self._spacers.clear()
         sizes = [512 * generator.randrange(1, 2048), (2 << 20) + 512 * generator.randrange(MAX_SHIFT // 512)]
         self._spacers = self._capture(lambda: [self._allocate(size) for size in sizes])[1]
-        self._ring.scramble()  # so that a result worked out during capture is of no use in the replay
+        self._arena.scramble()  # so that a result worked out during capture is of no use in the replay
 
     def prepare(self, calls: Sequence[Call], checked: bool) -> Runner:
         graph, outputs = self._capture(lambda: _walk(calls, self._laps))
         aliases = [tuple(map(_alias, slot)) for slot in (outputs[0], outputs[-1])] if checked else []
 
         def replay_into_poison() -> Outputs:
-            for slot in aliases:
-                for alias in slot:
-                    alias.fill_(torch.nan)
+            written = {each.data_ptr(): each for slot in aliases for each in slot if each is not None}
+            for alias in written.values():
+                if not self._arena.holds(alias):
+                    spoil(alias)
             graph.replay()
             return aliases
 
-        return Runner(graph.replay, len(calls) * self._laps, replay_into_poison, outputs[0][0].data_ptr())
+        address = next((output.data_ptr() for output in outputs[0] if output is not None), 0)
+        return Runner(graph.replay, len(calls) * self._laps, replay_into_poison, address)
 
     def enqueue(self, runner: Runner, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
         start.record()
@@ -100,21 +109,21 @@ class GraphMethod:
 class EagerMethod:
     """For a case in which some kernel cannot be captured. Where the host is slower than the GPU, it shows."""
 
-    def __init__(self, ring: Ring) -> None:
-        self._ring = ring
+    def __init__(self, arena: Arena) -> None:
+        self._arena = arena
 
     def start_block(self, generator: random.Random) -> None:
         torch.cuda.empty_cache()  # so that the outputs move
 
     def prepare(self, calls: Sequence[Call], checked: bool) -> Runner:
         def outputs() -> Outputs:
-            self._ring.fill()
+            self._arena.fill()
             return _walk(calls, 1)[-2:]
 
         return Runner(lambda: _walk(calls, 1), len(calls), outputs)
 
     def enqueue(self, runner: Runner, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
-        self._ring.scramble()  # Python runs at every call here, and could look an answer up
+        self._arena.scramble()  # Python runs at every call here, and could look an answer up
         torch.cuda.synchronize()
         start.record()
         runner.run()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from statistics import fmean, variance
 
 from scipy.special import stdtrit
@@ -13,6 +14,13 @@ BAND = 1.01  # a difference inside this is not worth calling a win
 WIDE = 1.05  # an interval whose ends are further apart than this cannot call a tie
 
 Times = Sequence[float]
+
+
+class Outcome(StrEnum):
+    WIN = auto()
+    LOSS = auto()
+    TIE = auto()
+    UNDECIDED = auto()
 
 
 @dataclass(frozen=True)
@@ -50,19 +58,21 @@ def unpaired_ratio(a: Times, b: Times, alpha: float) -> Interval:
     return _around(fmean(logs[0]) - fmean(logs[1]), sum(errors), freedom, alpha)
 
 
-def outcome(a: Times, b: Times) -> str:
-    """How a did against b: win, loss, tie or undecided."""
+def outcome(a: Times, b: Times) -> Outcome:
+    """How a did against b."""
     times = ratio(a, b)
     if times.high < 1 / BAND:
-        return "win"
+        return Outcome.WIN
     if times.low > BAND:
-        return "loss"
-    return "undecided" if times.high / times.low > WIDE else "tie"
+        return Outcome.LOSS
+    return Outcome.UNDECIDED if times.high / times.low > WIDE else Outcome.TIE
 
 
 def ranks(times: Mapping[str, Times]) -> dict[str, int]:
     """1 plus the number of kernels that beat it, so that tied kernels share a rank."""
-    return {name: 1 + sum(outcome(other, own) == "win" for other in times.values()) for name, own in times.items()}
+    return {
+        name: 1 + sum(outcome(other, own) == Outcome.WIN for other in times.values()) for name, own in times.items()
+    }
 
 
 def block_order(names: Sequence[str], block: int) -> list[str]:

@@ -1,16 +1,16 @@
 """Memory that shows what a kernel did to it: guard bands around every buffer, and NaN in what is fresh."""
 
-import sys
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from workbench.ops.op import Inputs, footprint
-from workbench.validation.comparison import same_bits
+from workbench.ops.inputs import Inputs
+from workbench.ops.tensors import as_bytes, footprint
+from workbench.torch_internals import Observer, Operator
+from workbench.validation.verdict import Check
 
-POISON = 0xFF  # NaN in every floating-point type
+POISON = 0xFF  # NaN in every floating-point type, and -1 in an integer
 _OUTPUT_GUARD = 0xA5  # not NaN, or an overrun that copies an input's guard would leave it unchanged
 
 
@@ -24,6 +24,11 @@ def _within(raw: Tensor, guard: int, like: Tensor) -> Tensor:
     """A tensor laid out as `like` that has all of `raw` but its guards as a storage of its own."""
     storage = raw.untyped_storage()[guard : len(raw) - guard]
     return like.new_empty(0).set_(storage, 0, like.shape, like.stride())
+
+
+def layout_of(inputs: Inputs) -> tuple[object, ...]:
+    """Equal for the inputs that one set of buffers can hold."""
+    return tuple((name, each.shape, each.stride(), each.dtype) for name, each in inputs.tensors().items())
 
 
 class InputBuffers:
@@ -47,47 +52,42 @@ class InputBuffers:
         for name, tensor in inputs.tensors().items():
             self._views[name].copy_(tensor)
         self._loaded = {name: raw.clone() for name, raw in self._raw.items()}
-        return Inputs({name: self._views[name] for name in inputs.rows}, self._views["weight"], inputs.eps)
+        return inputs.updated(self._views)
 
-    def damage(self, inputs: Inputs) -> tuple[str, str] | None:
+    def damage(self, inputs: Inputs) -> tuple[Check, str] | None:
         """The check that failed and how, if anything was written since `load`."""
         for name, tensor in inputs.tensors().items():
             if not torch.equal(self._raw[name], self._loaded[name]):
-                if same_bits(self._views[name], tensor):
-                    return "guard", f"it wrote outside {name}"
-                first = (self._views[name] != tensor).nonzero()[:1].flatten().tolist()
-                return "input", f"it changed {name}, first at {first}"
+                changed = (as_bytes(self._views[name]) != as_bytes(tensor)).view(*tensor.shape, tensor.element_size())
+                if not changed.any():
+                    return Check.GUARD, f"it wrote outside {name}"
+                return Check.INPUT, f"it changed {name}, first at {changed.nonzero()[0, :-1].tolist()}"
         return None
 
 
-class GuardedAllocations(TorchDispatchMode):
+class GuardedAllocations(Observer):
     """Gives guard bands to the tensors that a kernel allocates, and fills the `empty` ones with NaN.
 
-    It also lists the operators that the kernel calls.
+    It also lists the operators that the kernel calls. With `settle`, each allocation is ready before the kernel goes
+    on, on whichever stream.
     """
 
     _EMPTY = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
     _FILLED = frozenset(["zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "clone"])
 
     def __init__(self, device: torch.device, settle: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.device, self.settle = device, settle
         self.operators: list[str] = []
         self._guarded: list[tuple[Tensor, int, torch.Size]] = []
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or torch.compile would run eagerly here, and other code would be checked than is timed
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return cls.__name__ == "_BesideDynamo"  # being hidden from Dynamo imports it, which takes seconds
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+    def observe(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, name = operator(*args, **kwargs), operator.overloadpacket.__name__
         self.operators.append(name)
         allocates = name in self._EMPTY or name in self._FILLED
         if not allocates or type(result) is not Tensor or result.device != self.device or result.numel() == 0:
+            return result
+        if result.layout != torch.strided:
             return result
         guard, size = guard_bytes(result), result.untyped_storage().nbytes()
         raw = torch.full((size + 2 * guard,), _OUTPUT_GUARD, dtype=torch.uint8, device=self.device)
@@ -104,15 +104,5 @@ class GuardedAllocations(TorchDispatchMode):
         for raw, guard, shape in self._guarded:
             for side, band in (("past the end", raw[-guard:]), ("before the start", raw[:guard])):
                 if count := int(torch.count_nonzero(band ^ _OUTPUT_GUARD)):
-                    return f"it changed {count} bytes {side} of a {'x'.join(map(str, shape))} tensor"
+                    return f"it changed {count} bytes {side} of a {'x'.join(map(str, shape)) or 'scalar'} tensor"
         return None
-
-
-class _BesideDynamo(GuardedAllocations):
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return super().__torch_dispatch__(func, types, args, kwargs)
-
-
-def guard_allocations(device: torch.device, settle: bool) -> GuardedAllocations:
-    """With `settle`, each allocation is ready before the kernel goes on, on whichever stream."""
-    return (_BesideDynamo if "torch._dynamo" in sys.modules else GuardedAllocations)(device, settle)

@@ -1,22 +1,59 @@
 """What is known of one kernel on one case."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
-# From the gravest down. The first four are the kernel's own fault.
-FAULTS = ("build_failed", "crashed", "timeout", "wrong")
-STATUSES = (*FAULTS, "environment", "pass", "unsupported")
+
+class Status(StrEnum):
+    """From the gravest down."""
+
+    BUILD_FAILED = auto()
+    CRASHED = auto()
+    TIMEOUT = auto()
+    WRONG = auto()
+    ENVIRONMENT = auto()
+    PASS = auto()
+    UNSUPPORTED = auto()
+
+
+STATUSES = tuple(Status)
+FAULTS = (Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT, Status.WRONG)  # the kernel's own
+
+
+class Check(StrEnum):
+    """docs/validation.md says when each fails."""
+
+    VALUES = auto()
+    POISON = auto()
+    OUTPUT = auto()
+    GUARD = auto()
+    INPUT = auto()
+    STATE = auto()
+    RACE = auto()
+    STREAM = auto()
+    REPLAY = auto()
+    MEMCHECK = auto()
+    RACECHECK = auto()
+
+
+class Remark(StrEnum):
+    """What a user should know about a verdict, though it fails no kernel."""
+
+    REDUCED_PRECISION = auto()
+    FIXED_SHAPE = auto()
+    CUT_DOWN = auto()
 
 
 @dataclass(frozen=True)
 class Failure:
-    check: str  # docs/validation.md lists them
+    check: Check
     fixture: str
     detail: str
 
 
 @dataclass(frozen=True)
 class Verdict:
-    status: str
+    status: Status
     message: str = ""
     failures: tuple[Failure, ...] = ()
     fixtures: int = 0  # how many it ran
@@ -27,7 +64,9 @@ class Verdict:
     sources: str = ""  # checksum of the files that were built or imported
     inputs: str = ""  # checksum of the buffers that it was called with
     device_kernels: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+    inherited: bool = False  # from an earlier case, after which the kernel was not run again
 
 
-def wrong(check: str, fixture: str, detail: str) -> Verdict:
-    return Verdict("wrong", failures=(Failure(check, fixture, detail),))
+def wrong(check: Check, fixture: str, detail: str) -> Verdict:
+    return Verdict(Status.WRONG, failures=(Failure(check, fixture, detail),))

@@ -1,4 +1,4 @@
-"""What a worker process can be asked to do. Only here do users' kernels run."""
+"""What a worker process can be asked to do. Only here do users' kernels and ops run."""
 
 import functools
 import gc
@@ -10,36 +10,32 @@ from pathlib import Path
 import torch
 
 from workbench.errors import EnvironmentFailure, declines
-from workbench.kernels import cuda_file, python_file
+from workbench.kernels.files import c_contract, cuda, python
 from workbench.kernels.kernel import Kernel
-from workbench.kernels.loading import load_kernel
-from workbench.kernels.registry import Entry, source_checksum
-from workbench.kernels.rms_norm.backends import choose
-from workbench.ops import get_op
-from workbench.ops.captured import load_inputs
-from workbench.ops.fixtures import make_inputs
-from workbench.ops.shapes import Shape
-from workbench.runs.plan import Case, emulated_shape
+from workbench.kernels.loader import built_in_kernels, load_kernel
+from workbench.kernels.registry import Entry, Origin, source_checksum
+from workbench.ops.basis import Basis
+from workbench.ops.description import Op
+from workbench.ops.outline import Options, Outline
+from workbench.ops.shape import Shape
+from workbench.ops.tensors import DTYPES, default_device
+from workbench.runs.case import Case
 from workbench.runs.records import Machine
 from workbench.timing.harness import time_kernels
 from workbench.timing.launches import device_kernels
 from workbench.timing.methods import Outputs, Uncapturable
+from workbench.timing.peak import peak_rate
 from workbench.timing.samples import FLOOR, Samples
 from workbench.validation import validator
 from workbench.validation.comparison import compare
-from workbench.validation.reference import Trial, make_trial
-from workbench.validation.trials import fixture_trials
-from workbench.validation.verdict import Verdict, wrong
-from workbench.workers import serve
+from workbench.validation.verdict import Check, Status, Verdict, wrong
+from workbench.workers import preparing, serve
 from workbench.workers.job import Activity, Fault, Job, NeedsEager
 from workbench.workers.machine import describe_machine, require_fit
+from workbench.workers.preparing import op_of, reference_work
 from workbench.workers.serve import watching
 
-ON_GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
-_THREADS = torch.get_num_threads()
-_kernels: dict[tuple[Entry, str, str | None], Kernel] = {}
-_prepared: dict[tuple[object, ...], list[Trial]] = {}  # the current case alone
+ON_GPU, DEVICE = torch.cuda.is_available(), default_device()
 
 if ON_GPU:
     torch.cuda.set_stream(torch.cuda.Stream())
@@ -52,87 +48,97 @@ def device_id() -> str | None:
     return str(torch.cuda.get_device_properties().uuid) if ON_GPU else None
 
 
-def check_fit(op: str, cases: Sequence[Case], machines: Sequence[Machine], limit: int | None, as_typed: bool) -> None:
+def outline(job: Job) -> Outline:
+    return preparing.outline(job)
+
+
+def check_cases(job: Job, cases: Sequence[Case], machines: Sequence[Machine], as_typed: bool) -> None:
+    """Refuses what cannot fit, and an op's file that does not run, before any kernel is built."""
     for case in sorted(cases, key=lambda case: case.is_preliminary):
-        for each in machines:
-            require_fit(get_op(op), case, each, limit, as_typed)
+        op = op_of(job, case.options)
+        for each in machines if case.shape else ():
+            with reference_work(job):
+                require_fit(op, case, each, job.max_memory, as_typed)
+    for case in cases if job.op_file else ():
+        with reference_work(job):
+            preparing.try_out(op_of(job, case.options), case.shape, DTYPES[case.dtype])
 
 
 def variants(job: Job, entry: Entry) -> list[str]:
     with watching(entry.name, " while the file was imported"):
-        return list(python_file.variants(Path(job.locate(entry).path)))
+        keys = list(python.variants(Path(job.locate(entry).path)))
+    return [] if entry.function else keys
 
 
-def _kernel(job: Job, entry: Entry, rounding: str) -> Kernel:
-    key = (job.locate(entry), rounding, job.checksums.get(entry.name))
-    if key not in _kernels:
+@functools.lru_cache(maxsize=1)
+def _loaded_for(op: Op) -> dict[tuple[Entry, str | None], Kernel]:
+    return {}
+
+
+def _kernel(job: Job, entry: Entry, op: Op) -> Kernel:
+    located, checksum, loaded = job.locate(entry), job.checksums.get(entry.name), _loaded_for(op)
+    if (located, checksum) not in loaded:
         with watching(entry.name, " while it was loaded", building=not entry.is_python_file):
-            if source_checksum(key[0]) != key[2]:
+            if source_checksum(located) != checksum:
                 raise EnvironmentFailure(f"the sources of {entry.name} here are not those that the run began with")
-            _kernels[key] = load_kernel(key[0], ON_GPU, rounding)
-    return _kernels[key]
+            loaded[located, checksum] = load_kernel(located, op, ON_GPU)
+    return loaded[located, checksum]
 
 
-def build(job: Job, entry: Entry, rounding: str) -> None:
-    _kernel(job, entry, rounding)
+def build(job: Job, entry: Entry, options: Options) -> None:
+    _kernel(job, entry, op_of(job, options))
 
 
-def build_for_a_gpu(job: Job, entry: Entry) -> None:
+def build_for_a_gpu(job: Job, entry: Entry, options: Options) -> None:
     """g++ takes files that no GPU could run, such as a kernel that calls a host function. nvcc does not."""
     if not ON_GPU:
+        path, op = Path(job.locate(entry).path).resolve(), op_of(job, options)
         with watching(entry.name, " while nvcc built it", building=True):
-            cuda_file.nvcc_builds(Path(job.locate(entry).path).resolve())
+            c_contract.check_contract(path, op.forward)
+            cuda.nvcc_builds(path)
 
 
-def _make_trials(job: Job, case: Case) -> list[Trial]:
-    op, weight_offset = get_op(job.op), float(case.rounding == "gemma")
-    if case.kind == "fixtures":
-        return fixture_trials(op, case.shape.width, case.dtype, case.eps, job.seed, weight_offset, DEVICE, case.tall)
-    shape = case.shape if ON_GPU else emulated_shape(case)
-    inputs = make_inputs(op, "normal", shape, case.dtype, case.eps, job.seed, DEVICE)
-    if case.kind == "captured":
-        assert job.inputs is not None
-        inputs = load_inputs(Path(job.paths[job.inputs]), case.capture, like=inputs)
-    return [make_trial(op, f"{case.capture or 'normal'} {shape}", inputs, weight_offset)]
-
-
-def _trials(job: Job, case: Case) -> list[Trial]:
-    key = (job.op, job.seed, job.inputs and job.paths[job.inputs], case)
-    if key not in _prepared:
-        _prepared.clear()
-        torch.set_num_threads(1 if case.is_preliminary else _THREADS)  # fixtures are small, and have several workers
-        _prepared[key] = _make_trials(job, case)
-    return _prepared[key]
+def prepare(job: Job, case: Case) -> tuple[Shape, Basis]:
+    """The shape that is validated, and what the verdicts will rest on."""
+    prepared = preparing.prepared(job, case)
+    return prepared.shape, prepared.basis
 
 
 def validate(job: Job, case: Case, entry: Entry) -> Verdict:
-    kernel, op, trials = _kernel(job, entry, case.rounding), get_op(job.op), _trials(job, case)
+    op, trials = op_of(job, case.options), preparing.prepared(job, case).trials
+    if not trials:
+        return Verdict(Status.PASS, sources=job.checksums[entry.name])  # the op takes no other sizes either
+    kernel = _kernel(job, entry, op)
     with watching(entry.name):
         verdict = validator.validate(
             kernel, op, trials, lambda name: serve.announce(Activity(entry.name, f" on {name}"))
         )
-        if ON_GPU and verdict.status == "pass":
+        if ON_GPU and verdict.status == Status.PASS:
             # The inputs are shared with the other kernels, but this one has just left its own unchanged.
+            inputs = trials[-1].inputs
             try:
-                call = op.bind(kernel.function(op.entry_point), trials[-1].inputs)
+                call = op.bind(kernel.function_for(op, inputs), inputs)
                 verdict = replace(verdict, device_kernels=device_kernels(call))
             except NotImplementedError:
                 pass
     verdict = replace(verdict, sources=job.checksums[entry.name])
-    if any(failure.check == "guard" for failure in verdict.failures):
+    if any(failure.check == Check.GUARD for failure in verdict.failures):
         raise Fault(entry.name, verdict, spoils_process=True)  # it may have written beyond the guards too
     return verdict
 
 
-def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> Verdict:
+def exercise(job: Job, case: Case, entry: Entry) -> Verdict:
     """Calls the kernel on bare allocations. Guard bands would hide a stray access from compute-sanitizer."""
-    op, kernel = get_op(job.op), _kernel(job, entry, case.rounding)
-    declined = []
+    op, dtype, declined = op_of(job, case.options), DTYPES[case.dtype], []
+    kernel = _kernel(job, entry, op)
+    with reference_work(job):
+        shapes = op.sanitizer_shapes(case.shape, dtype) if case.shape else op.standard_sanitizer_shapes(dtype)
     for shape in shapes:
-        inputs = make_inputs(op, "normal", shape, case.dtype, case.eps, job.seed, DEVICE)
+        with reference_work(job):
+            inputs = op.draw(shape, dtype, DEVICE, job.seed)
         with watching(entry.name, f" on {shape}"):
             try:
-                op.bind(kernel.function(op.entry_point), inputs)()
+                op.bind(kernel.function_for(op, inputs), inputs)()
             except Exception as error:
                 if not declines(error):
                     raise
@@ -140,17 +146,27 @@ def exercise(job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]) -> Ver
             if ON_GPU:
                 torch.cuda.synchronize()
     ran, message = len(shapes) - len(declined), declined[0] if declined else ""
-    return Verdict("pass" if ran else "unsupported", message, fixtures=ran, sources=job.checksums[entry.name])
+    status = Status.PASS if ran else Status.UNSUPPORTED
+    return Verdict(status, message, fixtures=ran, sources=job.checksums[entry.name])
 
 
-def auto_choice(job: Job, case: Case) -> str:
-    return choose(_trials(job, case)[0].inputs.x)
+def auto_choice(job: Job, case: Case, entries: Sequence[Entry]) -> str | None:
+    library = next((entry.library for entry in entries if entry.origin != Origin.FILE), None)
+    if not library:
+        return None
+    choice: str = built_in_kernels(library).choose(
+        op_of(job, case.options), preparing.prepared(job, case).trials[0].inputs
+    )
+    return choice
 
 
 def time(job: Job, case: Case, entries: Sequence[Entry], eager: bool) -> Samples:
-    op, (trial,) = get_op(job.op), _trials(job, case)
-    functions = {entry.name: _kernel(job, entry, case.rounding).function(op.entry_point) for entry in entries}
-    current = ""
+    op, (trial,) = op_of(job, case.options), preparing.prepared(job, case).trials
+    functions, current = {}, ""
+    for entry in entries:
+        kernel = _kernel(job, entry, op)
+        with watching(entry.name):
+            functions[entry.name] = kernel.function_for(op, trial.inputs)
 
     @contextmanager
     def watch(name: str) -> Iterator[None]:
@@ -163,19 +179,23 @@ def time(job: Job, case: Case, entries: Sequence[Entry], eager: bool) -> Samples
             try:
                 yield
             except Uncapturable as error:
-                if "unjoined" in str(error).lower():
+                if error.left_a_stream_running:
                     detail = "it leaves work running on a stream of its own"
-                    raise Fault(name, wrong("stream", trial.name, detail), spoils_process=True) from None
+                    raise Fault(name, wrong(Check.STREAM, trial.name, detail), spoils_process=True) from None
                 raise NeedsEager(name) from None
 
     def check(outputs: Outputs) -> None:
         for slot in outputs:
             if failure := compare(slot, trial).failure:
-                raise Fault(current, wrong("replay", trial.name, f"in the timed calls: {failure.detail}"))
+                raise Fault(current, wrong(Check.REPLAY, trial.name, f"in the timed calls: {failure.detail}"))
 
     gc.disable()  # a collection could free an earlier graph in the middle of a capture, which ruins it
     try:
-        return time_kernels(op, trial.inputs, functions, eager=eager, seed=job.seed, watch=watch, check=check)
+        samples = time_kernels(op, trial.inputs, functions, eager=eager, seed=job.seed, watch=watch, check=check)
     finally:
         gc.enable()
         torch.cuda.empty_cache()
+    with reference_work(job):
+        operations = op.count_operations(trial.inputs)
+        in_tf32 = bool(operations) and trial.answer.under_tf32(allowed=True) is not None
+    return replace(samples, operations=operations, peak_rate=operations and peak_rate(trial.inputs.dtype, in_tf32))

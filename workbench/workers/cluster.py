@@ -72,8 +72,8 @@ def _task(name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -
     )
     with bench.lock:
         # Other threads, workers and runs may have the same card. Only one uses it at a time.
-        card = ask(bench.worker, "device_id")
-        with FileLock(Path(tempfile.gettempdir()) / f"workbench-{card}.lock", mode=0o666) if card else nullcontext():
+        gpu = ask(bench.worker, "device_id")
+        with FileLock(Path(tempfile.gettempdir()) / f"workbench-{gpu}.lock", mode=0o666) if gpu else nullcontext():
             return function(bench.worker, *arguments)
 
 
@@ -112,6 +112,7 @@ def _lost(error: BaseException) -> EnvironmentFailure:
 class ClusterPool:
     def __init__(self, address: str) -> None:
         self._name, self._resources = f"workbench-{uuid.uuid4().hex}", ExitStack()
+        self._plugins: set[str] = set()
         try:
             target = self._resources.enter_context(_local_cluster()) if address == "local" else address
             self._client = self._resources.enter_context(Client(target, timeout=10))
@@ -127,7 +128,9 @@ class ClusterPool:
             self._client.register_plugin(plugin, name)
         except ImportError as error:
             raise EnvironmentFailure(f"the workbench must be installed on every Dask worker: {error}") from None
-        self._resources.callback(self._unregister, name)
+        if name not in self._plugins:  # a later one of the same name replaces it
+            self._plugins.add(name)
+            self._resources.callback(self._unregister, name)
 
     def _unregister(self, name: str) -> None:
         if self._client.status == "running":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workbench.building.sources import PACKAGE
 from workbench.errors import BuildFailure, EnvironmentFailure, causes, declines, is_environmental, wants_gpu
-from workbench.validation.verdict import Verdict
+from workbench.validation.verdict import Status, Verdict
 
 _COMPILERS = ("BuildFailure", "CompilationError", "PTXASError")
 
@@ -57,10 +57,10 @@ def diagnose(error: BaseException) -> Verdict:
 
     message = summarize(error)
     if is_environmental(error):
-        return Verdict("environment", message)
+        return Verdict(Status.ENVIRONMENT, message)
     if declines(error):
-        return Verdict("unsupported", message)
+        return Verdict(Status.UNSUPPORTED, message)
     if wants_gpu(error) or (not torch.cuda.is_available() and _insists_on_cuda(error, message)):
-        return Verdict("unsupported", f"it asks for a GPU, and there is none: {message.splitlines()[-1]}")
+        return Verdict(Status.UNSUPPORTED, f"it asks for a GPU, and there is none: {message.splitlines()[-1]}")
     is_compilers = any(kind.__name__ in _COMPILERS for kind in type(error).__mro__)
-    return Verdict("build_failed" if is_compilers else "crashed", message)
+    return Verdict(Status.BUILD_FAILED if is_compilers else Status.CRASHED, message)

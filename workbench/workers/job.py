@@ -16,6 +16,9 @@ class Job:
     timeout: float
     paths: dict[str, str]  # where each file that was typed lies on the worker's machine
     checksums: dict[str, str]  # what it must find there, by kernel
+    op_file: str = ""  # as it was typed
+    op_checksum: str = ""
+    max_memory: int | None = None
 
     def locate(self, entry: Entry) -> Entry:
         return replace(entry, path=self.paths[entry.path]) if entry.path else entry
@@ -25,9 +28,10 @@ class Job:
 class Activity:
     """Sent by a worker before it does anything, so that a crash or a hang can be put down to the right party."""
 
-    kernel: str | None  # None: the bench's own work
+    kernel: str | None  # None: the bench's own work, or the op's
     where: str = ""
     building: bool = False
+    op_file: str = ""  # if its code is what runs
 
 
 class Fault(Exception):

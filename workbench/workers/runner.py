@@ -1,4 +1,4 @@
-"""Takes a plan to a stored run: check, load, screen with the fixtures, then validate and time each shape."""
+"""Takes a plan to a stored run: check, load, run the fixtures, then validate and time each shape."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from workbench.building.sources import sha256
+from workbench.building.sources import checksum, sha256, with_dependencies
 from workbench.building.toolchain import find_tool
 from workbench.errors import EnvironmentFailure, UsageError
 from workbench.kernels.registry import Entry, source_checksum
-from workbench.runs.plan import Case, Plan
-from workbench.runs.records import FORMAT, Header, Machine, Record, Run
+from workbench.ops.outline import Options, Outline
+from workbench.runs.case import Case, Kind
+from workbench.runs.records import FORMAT, Header, Machine, Plan, Record, Run
 from workbench.runs.resuming import require_same_run
 from workbench.runs.store import RunFile
-from workbench.validation.verdict import FAULTS, Verdict
+from workbench.validation.verdict import FAULTS, Status, Verdict
 from workbench.workers.cases import ask, attempt, run_case
 from workbench.workers.job import Job
 from workbench.workers.pool import Pool
@@ -40,21 +41,39 @@ def excluded_from(case: Case, records: Sequence[Record]) -> dict[str, Verdict]:
 
     A wrong kernel still gets every fixture, so that the report can say which ones it fails.
     """
-    stops = {*FAULTS, "environment"} - ({"wrong"} if case.kind == "fixtures" else set())
+    stops = {*FAULTS, Status.ENVIRONMENT} - ({Status.WRONG} if case.kind == Kind.FIXTURES else set())
     excluded: dict[str, Verdict] = {}
-    screened: dict[str, dict[int, Verdict]] = {}
+    on_fixtures: dict[str, list[tuple[Case, Verdict]]] = {}
     for record in records:
         for name, verdict in record.verdicts.items() if record.case.dtype == case.dtype else ():
-            if verdict.status in stops and (verdict.status != "environment" or record.case.is_preliminary):
-                excluded.setdefault(name, Verdict(verdict.status, f"not run, after {record.case}"))
-            elif record.case.kind == "fixtures":
-                screened.setdefault(name, {})[record.case.shape.width] = verdict
-    for name, by_width in screened.items() if case.kind != "fixtures" else ():
+            if verdict.status in stops and (verdict.status != Status.ENVIRONMENT or record.case.is_preliminary):
+                excluded.setdefault(name, Verdict(verdict.status, f"not run, after {record.case}", inherited=True))
+            elif record.case.kind == Kind.FIXTURES:
+                on_fixtures.setdefault(name, []).append((record.case, verdict))
+    for name, found in on_fixtures.items() if case.kind != Kind.FIXTURES else ():
         # Nothing is timed on the strength of one random input: it must have passed this width's fixtures, or any.
-        relevant = [by_width[case.shape.width]] if case.shape.width in by_width else list(by_width.values())
-        if all(verdict.status == "unsupported" for verdict in relevant):
-            excluded.setdefault(name, Verdict("unsupported", relevant[0].message))
+        relevant = [pair for pair in found if pair[0].shape.width == case.shape.width] or found
+        if all(verdict.status == Status.UNSUPPORTED for _, verdict in relevant):
+            excluded.setdefault(name, Verdict(Status.UNSUPPORTED, relevant[0][1].message))
     return excluded
+
+
+def _make_job(plan: Plan, settings: Settings) -> Job:
+    typed = filter(None, [plan.inputs, plan.op_file, *(entry.path for entry in plan.kernels)])
+    paths = {path: str(Path(path).resolve()) for path in typed}
+    op_checksum = checksum(with_dependencies(Path(paths[plan.op_file]))) if plan.op_file else ""
+    return Job(
+        plan.op, plan.seed, plan.inputs, settings.timeout, paths, {}, plan.op_file, op_checksum, settings.max_memory
+    )
+
+
+def read_outline(label: str, op_file: str, settings: Settings, pool: Pool) -> Outline:
+    """Of an op's file, which only a worker may import."""
+    job = _make_job(Plan(label, 0, (), None, (), op_file=op_file), settings)
+    pool.machines()  # so that they all start now
+    pool.deliver(job)
+    outline: Outline = pool.submit(ask, "outline", job).result()
+    return outline
 
 
 def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Verdict]]:
@@ -71,15 +90,15 @@ def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Ve
     return replace(plan, kernels=tuple(entries)), unloadable
 
 
-def _build(entries: Sequence[Entry], rounding: str, job: Job, pool: Pool) -> dict[str, Verdict]:
+def _build(entries: Sequence[Entry], options: Options, job: Job, pool: Pool) -> dict[str, Verdict]:
     """The verdicts on those that cannot be loaded. Where both of a file's builds fail, the first says why."""
-    builds = [(entry, pool.submit(attempt, "build", job, entry, rounding)) for entry in entries]
-    builds += [(e, pool.submit(attempt, "build_for_a_gpu", job, e)) for e in entries if e.path and e.is_cuda]
+    builds = [(entry, pool.submit(attempt, "build", job, entry, options)) for entry in entries]
+    builds += [(e, pool.submit(attempt, "build_for_a_gpu", job, e, options)) for e in entries if e.path and e.is_cuda]
     return {entry.name: verdict for entry, build in reversed(builds) if (verdict := build.result())}
 
 
 def _without_sanitizer(plan: Plan, machines: Sequence[Machine]) -> tuple[Plan, tuple[str, ...]]:
-    cases = tuple(case for case in plan.cases if case.kind != "sanitize")
+    cases = tuple(case for case in plan.cases if case.kind != Kind.SANITIZE)
     if cases == plan.cases or (all(machine.card for machine in machines) and find_tool("compute-sanitizer")):
         return plan, ()
     return replace(plan, cases=cases), ("--sanitize was skipped: it needs a GPU and the toolkit's compute-sanitizer.",)
@@ -106,14 +125,9 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
     machines = pool.machines()
     if settings.require_gpu and not all(machine.card for machine in machines):
         raise EnvironmentFailure("--require-gpu was given, but PyTorch finds no GPU; see `python -m workbench doctor`")
-    typed_shapes = plan.suite is None
-    pool.submit(ask, "check_fit", plan.op, plan.cases, machines, settings.max_memory, typed_shapes).result()
-
-    typed = filter(None, [plan.inputs, *(entry.path for entry in plan.kernels)])
-    job = Job(
-        plan.op, plan.seed, plan.inputs, settings.timeout, {path: str(Path(path).resolve()) for path in typed}, {}
-    )
+    job = _make_job(plan, settings)
     pool.deliver(job)
+    pool.submit(ask, "check_cases", job, plan.cases, machines, plan.suite is None).result()
     plan, unloadable = _expand_sweeps(plan, job, pool)
     if plan.baseline and plan.baseline not in (names := [entry.name for entry in plan.kernels]):
         raise UsageError(
@@ -124,7 +138,9 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
 
     files = settings.files | ({Path(plan.inputs).name: sha256(Path(plan.inputs))} if plan.inputs else {})
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    header = Header(FORMAT, started, settings.command, plan, machines, job.checksums, files, settings.model, notes)
+    header = Header(
+        FORMAT, started, settings.command, plan, machines, job.checksums, files, settings.model, notes, job.op_checksum
+    )
     if file.run:
         require_same_run(file.run.header, header)
     run = file.start(header)
@@ -134,8 +150,8 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
 
     progress("building", len(run.records), len(plan.cases))
     if to_build := [entry for entry in plan.kernels if left and entry.name not in unloadable]:
-        unloadable |= _build(to_build, left[0].rounding, job, pool)
+        unloadable |= _build(to_build, left[0].options, job, pool)
 
-    for kinds in (["fixtures"], ["sanitize"], ["shape", "captured"]):
+    for kinds in ([Kind.FIXTURES], [Kind.RESIZED], [Kind.SANITIZE], [Kind.SHAPE, Kind.CAPTURED]):
         _run_cases([case for case in left if case.kind in kinds], job, unloadable, pool, file, progress)
     return run

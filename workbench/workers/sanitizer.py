@@ -2,21 +2,17 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from workbench.building.toolchain import find_tool
 from workbench.kernels.registry import Entry
-from workbench.ops.shapes import FIXTURE_ROWS, Shape
-from workbench.runs.plan import Case
-from workbench.validation.verdict import Verdict, wrong
+from workbench.runs.case import Case
+from workbench.validation.verdict import Check, Status, Verdict, wrong
 from workbench.workers.job import Fault, Job
 from workbench.workers.worker import Worker
 
-_TOOLS = ("memcheck", "racecheck")  # the last one's verdict is kept, as only it has warnings
-_WIDTHS = (7, 769, 4096, 4097, 16384, 70001, 600001)  # the last three reach the code for wide rows
-_TALL = (Shape(3200, 4096), Shape(1600, 8192))  # a block that loops over rows takes a dozen turns on these
+_TOOLS = (Check.MEMCHECK, Check.RACECHECK)  # the last one's verdict is kept, as only it has warnings
 
 
 def findings(log: str) -> str | None:
@@ -27,23 +23,21 @@ def findings(log: str) -> str | None:
     return "; ".join([line for line in lines if line and line != "COMPUTE-SANITIZER"][:4])[:600]
 
 
-def _run_under(
-    program: str, tool: str, job: Job, case: Case, entry: Entry, shapes: Sequence[Shape]
-) -> tuple[Verdict, str]:
+def _run_under(program: str, tool: Check, job: Job, case: Case, entry: Entry) -> tuple[Verdict, str]:
     """How the kernel's calls ended, and the tool's log."""
     options = f"--tool {tool} --target-processes application-only --report-api-errors no --print-limit 3"
     # The tool would wait 10 s for the first CUDA call, and a worker that makes it later would hang there.
     options += " --launch-timeout 0"
     # Without PyTorch's cache each tensor is an allocation of its own, whose ends the tool knows.
     # Without padding, a read past one end could land in the next allocation and pass.
-    options += " --padding 512" if tool == "memcheck" else ""
+    options += " --padding 512" if tool == Check.MEMCHECK else ""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
         worker = Worker(
             prefix=[program, *options.split(), "--log-file", str(log)], env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         )
         try:
-            calls = worker.call("exercise", job, case, entry, shapes, timeout=job.timeout)
+            calls = worker.call("exercise", job, case, entry, timeout=job.timeout)
         except Fault as fault:
             calls = fault.verdict
         finally:
@@ -54,21 +48,21 @@ def _run_under(
 def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
     program = find_tool("compute-sanitizer")
     if program is None:
-        return Verdict("environment", "compute-sanitizer is not installed on this worker")
-    width = case.shape.width
-    shapes = [Shape(FIXTURE_ROWS, width)] if width else [*(Shape(FIXTURE_ROWS, each) for each in _WIDTHS), *_TALL]
+        return Verdict(Status.ENVIRONMENT, "compute-sanitizer is not installed on this worker")
     for tool in _TOOLS:
-        calls, log = _run_under(program, tool, job, case, entry, shapes)
+        calls, log = _run_under(program, tool, job, case, entry)
         found = findings(log)
         if re.search(r"RACECHECK SUMMARY: .*\(0 errors, [1-9]", log):
             # A race within a warp may be meant, so the tool only warns of it, and so do we.
             calls, found = replace(calls, message="; ".join(filter(None, [calls.message, found]))), None
         if found and re.search(r"Invalid|Race|Hazard|[Mm]isaligned|out of bounds", found):
-            return wrong(tool, f"normal {', '.join(map(str, shapes))}", found)
-        if calls.status == "timeout":  # the tool can slow a sound kernel down without limit
-            return Verdict("environment", f"compute-sanitizer's {tool} did not finish: {calls.message}")
-        if calls.status != "pass":
+            return wrong(tool, f"normal {case.shape}".strip(), found)
+        if calls.status == Status.TIMEOUT:  # the tool can slow a sound kernel down without limit
+            return Verdict(Status.ENVIRONMENT, f"compute-sanitizer's {tool} did not finish: {calls.message}")
+        if calls.status != Status.PASS:
             return calls
         if found is not None:
-            return Verdict("environment", f"compute-sanitizer's {tool} did not finish: {found or 'it left no log'}")
+            return Verdict(
+                Status.ENVIRONMENT, f"compute-sanitizer's {tool} did not finish: {found or 'it left no log'}"
+            )
     return calls

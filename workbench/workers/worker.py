@@ -14,11 +14,14 @@ from typing import Any
 import psutil
 
 from workbench.building.sources import PACKAGE
-from workbench.validation.verdict import Verdict
-from workbench.workers.job import Activity, Fault, NeedsEager
+from workbench.errors import OpFault
+from workbench.validation.verdict import Status, Verdict
+from workbench.workers.job import Activity, Fault, Job, NeedsEager
 
 BUILD_SECONDS = 900  # a compiler is not a kernel, so a short --timeout does not apply to it
 _TOOL_SECONDS = 300  # the bench's own work has no limit, except under a tool, which may hold a process for ever
+_POLL_SECONDS = 0.125
+_LIBRARY_BYTES = 1 << 29  # what importing and starting libraries may add to a process, beyond --max-memory
 
 
 class Worker:
@@ -92,19 +95,19 @@ class Worker:
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         if code == -signal.SIGKILL:
             how = "killed, most likely for lack of memory"
-        status = "environment" if activity.kernel is None or code == -signal.SIGKILL else "crashed"
-        return Fault(
-            activity.kernel, Verdict(status, f"the process ended ({how}){activity.where}{self._last_words()}"), True
-        )
+        is_blamed = (activity.kernel or activity.op_file) and code != -signal.SIGKILL
+        message = f"the process ended ({how}){_where(activity)}{self._last_words()}"
+        return Fault(activity.kernel, Verdict(Status.CRASHED if is_blamed else Status.ENVIRONMENT, message), True)
 
     def _exchange(self, function: str, arguments: tuple[Any, ...], timeout: float) -> Any:
         if self.closed:
             raise InterruptedError
         process, activity = self._process or self._start(), Activity(None)
+        max_memory = next((each.max_memory for each in arguments if isinstance(each, Job)), None)
         try:
             self._requests.send((function, arguments))
             while True:
-                self._await_reply(process, activity, timeout)
+                self._await_reply(process, activity, timeout, max_memory if activity.op_file else None)
                 reply = self._replies.recv()
                 if not isinstance(reply, Activity):
                     return reply
@@ -113,34 +116,54 @@ class Worker:
         except (EOFError, OSError):
             raise self._death(process, activity) from None
 
-    def _await_reply(self, process: subprocess.Popen[bytes], activity: Activity, timeout: float) -> None:
+    def _await_reply(
+        self, process: subprocess.Popen[bytes], activity: Activity, timeout: float, max_memory: int | None
+    ) -> None:
         """A child of a dead worker may hold the pipe open, so look at the process too."""
-        limit, status, where = timeout, "timeout", activity.where
-        if activity.kernel is None:
-            limit, status, where = _TOOL_SECONDS if self._tool else math.inf, "environment", f" under {self._tool}"
+        limit, status, where = timeout, Status.TIMEOUT, _where(activity)
+        if activity.kernel is None and not activity.op_file:
+            limit, status, where = _TOOL_SECONDS if self._tool else math.inf, Status.ENVIRONMENT, f" under {self._tool}"
         elif activity.building:
-            limit, status = max(timeout, BUILD_SECONDS), "environment"
-        waited = 0.0
-        while not self._replies.poll(0.25):
-            waited += 0.25
+            limit, status = max(timeout, BUILD_SECONDS), Status.ENVIRONMENT
+        waited, ceiling = 0.0, max_memory and _private_bytes(process) + max_memory + _LIBRARY_BYTES
+        while not self._replies.poll(_POLL_SECONDS):
+            waited += _POLL_SECONDS
             if process.poll() is not None:
                 raise EOFError
             if waited >= limit:
                 raise Fault(activity.kernel, Verdict(status, f"no answer after {limit:g} s{where}"), True)
+            if ceiling and _private_bytes(process) > ceiling:
+                raise OpFault(f"{activity.op_file}: its reference or its inputs take more memory than --max-memory")
 
     def call(self, function: str, *arguments: Any, timeout: float = BUILD_SECONDS) -> Any:
-        """Returns what the function returns and raises what it raises. A crash or a hang is a Fault."""
+        """Returns what the function returns and raises what it raises. A kernel's crash or hang is a Fault."""
         try:
             reply = self._exchange(function, arguments, timeout)
+        except OpFault as error:
+            reply = error
         except Fault as death:
-            had_company = bool(self._guests - {death.kernel})
+            had_company, status = bool(self._guests - {death.kernel}), death.verdict.status
             self.stop()
-            if (death.verdict.status == "crashed" or death.kernel is None) and had_company and function != "time":
+            may_be_damage = status == Status.CRASHED or (death.kernel is None and status != Status.TIMEOUT)
+            if may_be_damage and had_company and function != "time":
                 # An earlier kernel may have damaged the process. Blame this one, or the machine, only if it dies alone.
                 return self.call(function, *arguments, timeout=timeout)
+            if death.kernel is None and status != Status.ENVIRONMENT:
+                raise OpFault(death.verdict.message) from None
             raise
-        if isinstance(reply, NeedsEager) or (isinstance(reply, Fault) and reply.spoils_process):
+        if isinstance(reply, NeedsEager | OpFault) or (isinstance(reply, Fault) and reply.spoils_process):
             self.stop()
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+
+def _where(activity: Activity) -> str:
+    return f" while the op's own file, {activity.op_file}, was running" if activity.op_file else activity.where
+
+
+def _private_bytes(process: subprocess.Popen[bytes]) -> int:
+    with suppress(psutil.Error):
+        memory = psutil.Process(process.pid).memory_info()
+        return memory.rss - memory.shared
+    return 0

@@ -5,17 +5,17 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.errors import EnvironmentFailure, UsageError
-from workbench.ops.shapes import Shape
+from workbench.ops.shape import Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from workbench.ops.op import Inputs
+    from workbench.ops.inputs import Inputs
 
 FORMAT = 1
 MAX_NORMS = 4096
@@ -96,7 +96,7 @@ def _describe(file: Any, path: Path, name: str, settings: Mapping[str, Any]) -> 
         )
     if math.prod(weight.get_shape()) != width:
         raise UsageError(f"{path}: {_key(name, 'weight')} has shape {weight.get_shape()} but x has width {width}")
-    shape = Shape(math.prod(leading), width)
+    shape = Shape((math.prod(leading), width))
     return Capture(name, shape, _DTYPES[x.get_dtype()], settings.get("eps"), settings.get("rounding"))
 
 
@@ -117,4 +117,4 @@ def load_inputs(path: Path, name: str, like: "Inputs") -> "Inputs":
     with _opened(path, "pt") as file:
         x, weight = (file.get_tensor(_key(name, part)) for part in ("x", "weight"))
     rows = x.reshape(-1, x.shape[-1])[: len(like.x)]
-    return replace(like, rows={**like.rows, "x": rows.to(like.x)}, weight=weight.flatten().to(like.weight))
+    return like.updated({"x": rows.to(like.x), "weight": weight.flatten().to(like.weight)})

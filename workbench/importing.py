@@ -1,5 +1,8 @@
-"""Keeps users' Python files out of each other's way, and out of the bench's, though they share a process."""
+"""Imports users' Python files, and keeps them out of each other's way and the bench's, though they share a process."""
 
+import functools
+import importlib.machinery
+import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,6 +11,10 @@ from types import ModuleType
 from typing import ClassVar
 
 import torch
+
+from workbench.building.sources import checksum, with_dependencies
+
+_PREFIX = "workbench_file_"  # of the name under which a file is imported
 
 
 class Isolation:
@@ -23,7 +30,7 @@ class Isolation:
 
     def _is_beside(self, name: str) -> bool:
         top = name.partition(".")[0]
-        if top in self._others:
+        if top in self._others or top.startswith(_PREFIX):
             return False
         about = getattr(sys.modules.get(top), "__dict__", {})
         return any(
@@ -75,3 +82,20 @@ def _with_defaults(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(usual)
+
+
+def import_file(path: Path) -> tuple[ModuleType, Isolation]:
+    """Once for each state of the file and of those that it imports. Raises whatever it raises."""
+    return _import(path, checksum(with_dependencies(path)))
+
+
+@functools.cache
+def _import(path: Path, sources: str) -> tuple[ModuleType, Isolation]:
+    isolation, name = Isolation(path.parent), f"{_PREFIX}{sources[:16]}_{len(sys.modules)}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    module = sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader))
+    module.__file__ = str(path)
+    sys.dont_write_bytecode = True  # bytecode is keyed by the second, and a quick edit would be missed
+    with isolation.importing():
+        loader.exec_module(module)
+    return module, isolation

@@ -1,0 +1,126 @@
+"""Makes Triton's interpreter compute as a GPU does.
+
+On its own it truncates to bf16, does bf16 arithmetic on the raw bits, loses the carry when it rounds to fp8, ignores
+TF32, leaves a float argument a Python number, and has no libdevice.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+
+Builder, Handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+_cast, _convert_float, _dot = Builder.cast_impl, Builder.create_fp_to_fp, Builder.create_dot
+_convert_argument = interpreter._implicit_cvt
+
+# The types that NumPy lacks, which the interpreter keeps as unsigned integers.
+_NARROW = {"bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
+_TF32_BITS = np.uint32(0xFFFFE000)
+_IN_TRITON = {"fast_dividef": "fdiv", "rsqrt_rn": "rsqrt", "fast_expf": "exp", "fast_logf": "log"}
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("tanh", "sinh", "cosh", "tan", "log1p", "log10", "expm1", "rint", "trunc")},
+    "atan": np.arctan,
+    "nearbyint": np.rint,
+    "pow": np.power,
+    "round": lambda x: np.trunc(x + np.copysign(0.5, x, dtype=np.float64)),
+}
+
+
+def _widen(value: Any) -> Any:
+    if (name := value.dtype.scalar.name) not in _NARROW:
+        return value
+    if name == "bf16":
+        return Handle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+    return Handle(torch.from_numpy(np.array(value.data)).view(_NARROW[name]).float().numpy(), tl.float32)
+
+
+def _round(data: np.ndarray, target: Any) -> Any:
+    """To nearest. A GPU saturates where a value is too large for fp8."""
+    values, dtype = torch.from_numpy(np.array(data, dtype=np.float32)), _NARROW[target.name]
+    if dtype.itemsize == 1:
+        values = values.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+    return Handle(values.to(dtype).view(torch.uint8 if dtype.itemsize == 1 else torch.uint16).numpy(), target)
+
+
+def _cast_to_nearest(builder: Any, value: Any, target: Any) -> Any:
+    wide = _widen(value)
+    return _round(wide.data, target.scalar) if target.scalar.name in _NARROW else _cast(builder, wide, target)
+
+
+def _cast_with_rounding(builder: Any, value: Any, target: Any, rounding: Any) -> Any:
+    is_known = all(not each.is_fp8() or each.name in _NARROW for each in (value.dtype.scalar, target.scalar))
+    if is_known and "RTZ" not in str(rounding):
+        return _cast_to_nearest(builder, value, target)
+    return _convert_float(builder, value, target, rounding)
+
+
+def _in_fp32(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes one of the builder's operations widen its bf16 operands, and round its result once."""
+
+    def widened(builder: Any, *operands: Any) -> Any:
+        result = operation(builder, *(_widen(o) if isinstance(o, Handle) else o for o in operands))
+        is_bf16 = operands[0].dtype.scalar == tl.bfloat16 and result.data.dtype != np.bool_
+        return _round(result.data, tl.bfloat16) if is_bf16 else result
+
+    return widened
+
+
+def _product(builder: Any, a: Any, b: Any, sums: Any, precision: Any, *more: Any) -> Any:
+    if a.dtype.scalar == tl.float32 and precision.name == "TF32":
+        a, b = (
+            Handle((np.array(each.data).view(np.uint32) & _TF32_BITS).view(np.float32), tl.float32) for each in (a, b)
+        )
+    return _dot(builder, _widen(a), _widen(b), sums, precision, *more)
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, float):
+        return tl.tensor(Handle(np.array([value], dtype=np.float32), tl.float32), tl.float32)
+    return _convert_argument(value)
+
+
+class _Libdevice:
+    """Its common functions are Triton's own as well, or NumPy's."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def stand_in(first: Any, *others: Any) -> Any:
+            if hasattr(tl.math, own := _IN_TRITON.get(name, name)):
+                return getattr(tl.math, own)(first, *others)
+            if name not in _IN_NUMPY or not isinstance(first, tl.tensor):
+                raise NotImplementedError(f"it needs a GPU, as libdevice.{name} is not emulated")
+            data = first.handle.data
+            rest = [
+                each.handle.data if isinstance(each, tl.tensor) else getattr(each, "value", each) for each in others
+            ]
+            return tl.tensor(Handle(_IN_NUMPY[name](data, *rest).astype(data.dtype), first.dtype), first.type)
+
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return stand_in
+
+
+def libdevice_stand_ins(names: dict[str, Any]) -> dict[str, Any]:
+    """For those of a module's globals that are libdevice, or a function from it."""
+    found: dict[str, Any] = {}
+    for name, value in names.items():
+        if inspect.ismodule(value) and value.__name__.endswith(".libdevice"):
+            found[name] = _Libdevice()
+        elif inspect.isfunction(value) and value.__module__.endswith(".libdevice"):
+            found[name] = getattr(_Libdevice(), value.__name__)
+    return found
+
+
+NUMBERS: list[tuple[Any, str, Any]] = [
+    (interpreter, "_implicit_cvt", _as_argument),
+    (tl.extra, "libdevice", _Libdevice()),
+    (tl.extra.cuda, "libdevice", _Libdevice()),
+    (Builder, "cast_impl", _cast_to_nearest),
+    (Builder, "create_fp_to_fp", _cast_with_rounding),
+    (Builder, "create_dot", _product),
+    (Builder, "get_bf16", lambda _, value: _round(np.array([value]), tl.bfloat16)),
+    *((Builder, name, _in_fp32(getattr(Builder, name))) for name in ("unary_op", "binary_op", "create_fma")),
+]

@@ -1,0 +1,101 @@
+"""A `ModelNew`, which is built as the op's `Model` is, and so has the same weights under whatever names."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from workbench.kernels.kernel import Function
+from workbench.ops.files.modules import ModuleOp
+from workbench.ops.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class _Twin:
+    """Where ModelNew keeps one of Model's tensors."""
+
+    name: str
+    lay_out: Callable[[Tensor], Tensor]
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    """Its parameters, its buffers, and those that are plain attributes."""
+    found: dict[str, Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    for prefix, module in model.named_modules():
+        plain = {name: value for name, value in vars(module).items() if isinstance(value, Tensor)}
+        found |= {f"{prefix}.{name}".removeprefix("."): value for name, value in plain.items()}
+    return {name: tensor for name, tensor in found.items() if tensor.is_floating_point()}
+
+
+def _layouts(original: Tensor, other: Tensor) -> Iterator[Callable[[Tensor], Tensor]]:
+    if original.numel() == other.numel() and (original.dtype, original.device) == (other.dtype, other.device):
+        yield lambda tensor: tensor.reshape(other.shape)
+        if original.dim() == 2:
+            yield lambda tensor: tensor.T.contiguous().view(other.shape)
+
+
+def _find_twins(originals: Mapping[str, Tensor], others: Mapping[str, Tensor]) -> dict[str, _Twin]:
+    """By value. Ones and zeros are alike, so among equals the same name goes first, and then the order."""
+    twins: dict[str, _Twin] = {}
+    affinities: list[Callable[[str, str], bool]] = [
+        lambda a, b: a == b,
+        lambda a, b: a.rpartition(".")[2] == b.rpartition(".")[2],
+        lambda a, b: True,
+    ]
+    for are_akin in affinities:
+        for name, original in originals.items():
+            taken = {twin.name for twin in twins.values()}
+            candidates = (
+                _Twin(other, lay_out)
+                for other, tensor in others.items()
+                if name not in twins and other not in taken and are_akin(name, other)
+                for lay_out in _layouts(original, tensor)
+                if original.is_meta or torch.equal(lay_out(original), tensor)
+            )
+            if twin := next(candidates, None):
+                twins[name] = twin
+    return twins
+
+
+class ModuleKernel:
+    def __init__(self, op: ModuleOp, kind: type) -> None:
+        self._op, self._kind = op, kind
+        self._built: dict[tuple[object, ...], tuple[nn.Module, dict[str, _Twin], list[str]]] = {}
+
+    def _build(self, inputs: Inputs) -> tuple[nn.Module, dict[str, _Twin], list[str]]:
+        """The model, the twin of each of Model's tensors, and the names of its other tensors."""
+        about = inputs.shape, inputs.dtype, inputs.device
+        original, model = self._op.build(self._op.module.Model, *about), self._op.build(self._kind, *about)
+        tensors = _tensors(model)
+        twins = _find_twins(_tensors(original), tensors)
+        others = [name for name in tensors if name not in {twin.name for twin in twins.values()}]
+        return model, twins, others
+
+    def specialize(self, inputs: Inputs) -> Function:
+        key = self._op.model_key(inputs.shape, inputs.dtype, inputs.device)
+        if inputs.redrawn:  # a new one, as a model may keep what it derives from its weights in its first call
+            model, twins, others = self._build(inputs)
+        else:
+            model, twins, others = self._built[key] = self._built.get(key) or self._build(inputs)
+        names, count = [name.removeprefix("self.") for name in inputs.weights], len(inputs.values) - len(inputs.weights)
+
+        def as_its_own(weights: tuple[Tensor, ...]) -> dict[str, Tensor]:
+            pairs = zip(names, weights, strict=True)
+            return {twins[name].name: twins[name].lay_out(weight) for name, weight in pairs if name in twins}
+
+        if inputs.redrawn and names:
+            if others:
+                raise NotImplementedError(f"its parameters cannot be drawn again, as {others[0]} may depend on them")
+            tensors = _tensors(model)
+            for name, weight in as_its_own(tuple(inputs.values[name] for name in inputs.weights)).items():
+                tensors[name].data.copy_(weight)
+
+        def call(*arguments: Any) -> Any:
+            if any(weight.requires_grad for weight in arguments[count:]):
+                return functional_call(model, as_its_own(arguments[count:]), arguments[:count])
+            return model(*arguments[:count])
+
+        return call

@@ -1,0 +1,43 @@
+"""Turns an entry of the registry into a kernel that can be called."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from workbench.kernels import reference
+from workbench.kernels.files import cuda, python
+from workbench.kernels.kernel import Kernel
+from workbench.kernels.public import loading_a_peer
+from workbench.kernels.registry import Entry, Origin
+from workbench.ops.description import Op
+from workbench.overrides import environment
+
+
+def built_in_kernels(library: str) -> ModuleType:
+    """A built-in op's entries.py. kernels/rms_norm/entries.py shows what each has."""
+    return import_module(f"workbench.kernels.{library}.entries")
+
+
+def load_kernel(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
+    """Builds or imports it."""
+    op = op.forward
+    if entry.origin == Origin.FILE:
+        path = Path(entry.path).resolve()
+        kernel = (
+            cuda.load(path, op, on_gpu) if entry.is_cuda else python.load(path, entry.function, entry.key, op, on_gpu)
+        )
+    elif entry.library:
+        kernel = Kernel({op.name: built_in_kernels(entry.library).load(entry, op, on_gpu)})
+    elif entry.origin == Origin.PEER:
+        with loading_a_peer(on_gpu):
+            kernel = reference.load(op, compiled=True)
+    else:
+        kernel = reference.load(op, compiled=False)
+    if entry.is_cuda and not on_gpu:
+        # cuda/host/scheduler.h describes them.
+        reverse, interleave = (partial(environment, WORKBENCH_SCHEDULE=name) for name in ("reversed", "interleaved"))
+        return replace(kernel, schedules=(nullcontext, reverse), interleaved=interleave)
+    return kernel

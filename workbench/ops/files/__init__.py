@@ -1,0 +1,1 @@
+"""Ops' files: the plain form, and KernelBench's."""

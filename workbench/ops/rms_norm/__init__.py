@@ -1,0 +1,1 @@
+"""RMSNorm, its residual form, and their gradients."""

@@ -1,0 +1,33 @@
+"""Inputs, and the answer to them. Made once for all kernels, and kept on the inputs' device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from workbench.ops.answer import Answer, Expected
+from workbench.ops.inputs import Inputs
+from workbench.validation.verdict import Check
+
+Context = Callable[[], AbstractContextManager[Any]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    inputs: Inputs
+    answer: Answer
+    checksum: str
+    check: Check = Check.VALUES  # what a wrong answer to it shows
+    reference_work: Context = nullcontext  # entered for more work on the answer, which is no kernel's time or fault
+
+    @property
+    def expected(self) -> dict[str, Expected]:
+        return self.answer.expected
+
+    def own_memory(self, outputs: Sequence[Any]) -> list[Tensor]:
+        """Those of a call's outputs that are its own, and not, like the reference's, a view of an input."""
+        pairs = zip(outputs, self.expected.values(), strict=False)
+        return [output for output, expected in pairs if output is not None and output.numel() and not expected.is_view]
