@@ -83,11 +83,11 @@ def _shape_cases(options: Namespace, outline: Outline, typed: Options) -> list[C
     if (suite := outline.suites.get(options.suite or "default")) is None:
         raise UsageError(f"unknown suite {options.suite!r}; {outline.name} has {', '.join(outline.suites)}")
     own = Options(outline.options | typed | ({"strided": True} if suite.strided else {}))
-    shapes = [outline.accept(shape) for shape in options.shape] if options.shape else suite.shapes
+    shapes = [outline.accept(shape) for shape in options.shape or ()]
     return [
         Case(Kind.SHAPE, dtype, shape, own, options.command == "compare")
         for dtype in dict.fromkeys(options.dtype or suite.dtypes)
-        for shape in dict.fromkeys(shapes)
+        for shape in dict.fromkeys(shapes or suite.shapes_in(dtype))
     ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.errors import UsageError
-from workbench.ops.shape import ITEM_BYTES, Shape
+from workbench.ops.shape import ITEM_BYTES, Shape, shapes
 
 FIXTURE_ROWS = 5  # few, as emulation is slow; odd, so that the rows start at several alignments
 MAX_WIDTH = 1 << 30  # the built-in kernels count columns in 32 bits; offsets have 64
@@ -26,6 +26,16 @@ class Suite:
     shapes: tuple[Shape, ...]
     dtypes: tuple[str, ...] = tuple(ITEM_BYTES)
     strided: bool = False  # the first input is a view into a wider tensor
+    by_item_bytes: Mapping[int, tuple[Shape, ...]] = field(default_factory=dict)  # where not all of the shapes run
+
+    @classmethod
+    def by_dtype(cls, **listed: str) -> "Suite":
+        """As in bf16="16x4096 32x4096", fp32="16x4096". Another dtype gets the shapes of the one that is as wide."""
+        own = {ITEM_BYTES[dtype]: shapes(text) for dtype, text in listed.items()}
+        return cls(tuple(dict.fromkeys(shapes(" ".join(listed.values())))), tuple(listed), by_item_bytes=own)
+
+    def shapes_in(self, dtype: str) -> tuple[Shape, ...]:
+        return self.by_item_bytes.get(ITEM_BYTES[dtype], self.shapes)
 
 
 @dataclass(frozen=True)
