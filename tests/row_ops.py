@@ -8,9 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.helpers import DEVICE
-from workbench.nn.cross_entropy import cross_entropy, token_log_probs
-from workbench.nn.layer_norm import layer_norm
-from workbench.nn.softmax import log_softmax, softmax
+from workbench import cross_entropy, layer_norm, log_softmax, softmax, token_log_probs
 
 KERNELS = ["cuda_fused", "cuda_two_stage", "triton_fused", "triton_two_stage"]
 

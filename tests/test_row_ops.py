@@ -6,7 +6,6 @@ import torch
 from tests.helpers import DEVICE
 from tests.row_ops import (
     FUNCTIONS,
-    KERNELS,
     assert_near,
     assert_right,
     every_function,
@@ -48,15 +47,17 @@ def test_more_rows_than_one_block_takes(function, kernel, width):
 
 @pytest.mark.gpu
 @every_function
-@pytest.mark.parametrize("kernel", KERNELS[:2])
-@pytest.mark.parametrize("clusters", [True, False])
+@pytest.mark.parametrize(
+    ("kernel", "clusters"), [("cuda_fused", True), ("cuda_fused", False), ("cuda_two_stage", True)]
+)
 def test_every_launch_plan(function, kernel, clusters, monkeypatch):
     if not clusters:
         monkeypatch.setenv("WORKBENCH_NO_CLUSTERS", "1")
     widths = [8, 64, 384, 768, 1024, 2048, 3072, 4096, 8192, 12288, 16384, 32000, 65536, 151936, 262144, 1200000]
+    elements = 14_000_000 if function is FUNCTIONS["layer_norm"] else 3_000_000  # its blocks walk the rows
     for dtype in DTYPES[:2]:
         for width in (width + odd for width in widths for odd in (0, 1)):
-            for rows in (3, min(3001, 20_000_000 // width)):
+            for rows in (3, min(30001, elements // width)):
                 assert_right(function, kernel, randn(rows, width, dtype=dtype))
 
 
@@ -140,6 +141,8 @@ def test_a_gradient_with_stride_0(function, kernel):
 @fused_kernels
 def test_a_rows_bits_do_not_depend_on_the_batch(function, kernel):
     rows, width, step = (4096, 4096, 255) if DEVICE.type == "cuda" else (7, 1024, 3)
+    if function is not FUNCTIONS["layer_norm"] and DEVICE.type == "cuda":
+        rows, width = 600, 151936
     x = randn(rows, width, dtype=torch.bfloat16)
     others = function.others(x)
 

@@ -8,19 +8,40 @@ from workbench.compat.finder import install
 from workbench.import_hooks import after_import
 
 if TYPE_CHECKING:
+    from workbench.nn.cross_entropy import cross_entropy, token_log_probs
     from workbench.nn.functional import add_rms_norm, rms_norm
+    from workbench.nn.layer_norm import LayerNorm, layer_norm
     from workbench.nn.module import RMSNorm
     from workbench.nn.patching import patch
+    from workbench.nn.softmax import log_softmax, softmax
     from workbench.ops.description import Op
 
-__all__ = ["Op", "RMSNorm", "add_rms_norm", "patch", "rms_norm"]
+__all__ = [
+    "LayerNorm",
+    "Op",
+    "RMSNorm",
+    "add_rms_norm",
+    "cross_entropy",
+    "layer_norm",
+    "log_softmax",
+    "patch",
+    "rms_norm",
+    "softmax",
+    "token_log_probs",
+]
 
 _MODULES = {
+    "LayerNorm": "nn.layer_norm",
     "Op": "ops.description",
     "RMSNorm": "nn.module",
     "add_rms_norm": "nn.functional",
+    "cross_entropy": "nn.cross_entropy",
+    "layer_norm": "nn.layer_norm",
+    "log_softmax": "nn.softmax",
     "patch": "nn.patching",
     "rms_norm": "nn.functional",
+    "softmax": "nn.softmax",
+    "token_log_probs": "nn.cross_entropy",
 }
 
 

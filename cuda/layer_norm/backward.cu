@@ -182,8 +182,8 @@ __global__ void __launch_bounds__(kFewRows / kRowsInWarp * kWarpSize) few_rows_k
   for (int i = 0; i < kRowsInWarp; ++i) {
     const int row = threadIdx.y * kRowsInWarp + i;
     if (row >= args.rows || column >= args.width) continue;
-    x[i] =
-        gather_pack<kPackSize<T>, 1>(static_cast<const T*>(args.x) + row * args.layout.inner_stride + column);
+    const T* const x_row = static_cast<const T*>(args.x) + row * args.layout.inner_stride;
+    x[i] = gather_pack<kPackSize<T>, 1>(x_row + column);
     dy[i] = gather_pack<kPackSize<T>, 1>(dy_row<T>(args, row) + column);
     statistics[i] = args.statistics[row];
   }
@@ -228,8 +228,8 @@ void run(const Backward& args, const Columns& columns, Plan plan, bool two_stage
   if (has_few_rows && plan.chunks == 1) plan.groups = std::max(1, 128 / plan.threads);
 
   auto kernel = backward_kernel<T, kPacks, kRagged, false>;
-  const int resident =
-      std::max(1, kThreads<kPacks> / (plan.threads * plan.groups));  // blocks on a multiprocessor
+  // The blocks that a multiprocessor holds.
+  const int resident = std::max(1, kThreads<kPacks> / (plan.threads * plan.groups));
   const bool fits_cluster = plan.chunks <= (device.has_clusters ? kMaxClusterSize : 1);
   const int clusters = fits_cluster ? count_clusters(kernel, plan.block(), plan.chunks, resident, device) : 0;
   two_stage |= clusters == 0;

@@ -11,7 +11,13 @@ if TYPE_CHECKING:
     from workbench.ops.description import Op
 
 # Each built-in op, and the folder whose outline.py and op.py describe it.
-BUILT_IN_OPS = {"rms_norm": "rms_norm", "add_rms_norm": "rms_norm"}
+BUILT_IN_OPS = {
+    "rms_norm": "rms_norm",
+    "add_rms_norm": "rms_norm",
+    "layer_norm": "layer_norm",
+    "softmax": "softmax",
+    "cross_entropy": "cross_entropy",
+}
 DEFAULT_OP = "rms_norm"
 
 # A run's label is its op's name, and " backward" for the gradients. These three have shorter ones.

@@ -79,7 +79,7 @@ def write_report(run: Run, folder: Path) -> Path:
 
         plot(cards, folder / PLOT)
         blocks += ["## Time over the floor", f"![Time over the floor, by shape]({PLOT})"]
-        blocks.append("The floor is PyTorch moving as many bytes as the op must, timed in the same blocks.")
+        blocks.append("The floor is a kernel that only moves as many bytes as the op must, timed in the same blocks.")
     for card, results_on_card in cards.items():
         blocks += [tables.overview(results_on_card), f"## Ranking on {escape(card)}"]
         blocks.append("A rank is 1 plus the number of kernels that won by more than 1%, with 95% confidence.")

@@ -5,8 +5,11 @@ from torch import Tensor
 
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    """One call of `F.layer_norm`, in fp32 if a parameter has another dtype than x."""
-    if all(parameter is None or parameter.dtype == x.dtype for parameter in (weight, bias)):
+    """One call of `F.layer_norm`, in fp32 if a parameter has another dtype than x.
+
+    So it is on the CPU too, where PyTorch would keep the mean and add up the bias's gradient in 16 bits.
+    """
+    if x.is_cuda and all(parameter is None or parameter.dtype == x.dtype for parameter in (weight, bias)):
         return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
     weight, bias = (None if parameter is None else parameter.float() for parameter in (weight, bias))
     return F.layer_norm(x.float(), x.shape[-1:], weight, bias, eps).to(x.dtype)

@@ -1,0 +1,1 @@
+"""Cross-entropy as an op: its shapes, fixtures and proven bounds."""

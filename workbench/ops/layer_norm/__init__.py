@@ -1,0 +1,1 @@
+"""LayerNorm as an op: its shapes, fixtures and proven bounds."""

@@ -1,0 +1,1 @@
+"""Softmax as an op: its shapes, fixtures and proven bounds."""
