@@ -53,7 +53,7 @@ def test_a_run_of_format_1_opens_whole_and_is_drawn(cli, tmp_path, sample):
     result = cli("report", "run")
     assert result.status == 0 and "H100" in result.report and any(row["time_us"] for row in result.rows)
     assert (tmp_path / "run" / "run.jsonl").read_bytes() == original.read_bytes()
-    assert cli("diff", "run", "copy").status == 0
+    assert "| same " in cli("diff", "run", "copy").out
 
 
 def test_a_run_of_format_1_is_resumed(cli):

@@ -6,8 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from workbench.cli.folders import run_folder
-from workbench.cli.planning import chosen_op, make_plan
-from workbench.kernels.registry import file_entries
+from workbench.cli.planning import chosen_op, make_plan, own_entries
 from workbench.runs.records import Run
 from workbench.runs.store import RunFile
 from workbench.workers.pool import LocalPool, Pool
@@ -56,7 +55,7 @@ def run(options: Namespace) -> int:
     label, op_file = chosen_op(options)
     # Whatever can be refused without a worker is refused first.
     plan = None if op_file else make_plan(options)
-    file_entries(options.files)
+    own_entries(options, options.files)
     folder = run_folder(options.out, options.command, options.resume)
     with RunFile(folder, options.resume, options.overwrite) as file:
         with closing(_pool(options)) as pool, progress_display() as progress:

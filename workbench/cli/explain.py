@@ -9,10 +9,10 @@ from pathlib import Path
 from workbench import errors
 from workbench.building.toolchain import find_tool
 from workbench.cli.folders import dated_folder
-from workbench.cli.planning import built_in_entries, chosen_op
+from workbench.cli.planning import built_in_entries, chosen_op, own_entries
 from workbench.explaining.counters import read_counters
 from workbench.explaining.facts import Launch, Question
-from workbench.kernels.registry import OURS, Entry, file_entries
+from workbench.kernels.registry import OURS, Entry
 from workbench.ops import get_outline
 from workbench.reporting.explanation import render
 from workbench.reporting.text import code_block, printable
@@ -24,10 +24,10 @@ from workbench.workers.worker import Worker
 _MAX_ROWS = 2**31 - 1
 
 
-def _entries(words: Sequence[str]) -> tuple[list[Entry], list[str]]:
+def _entries(options: Namespace) -> tuple[list[Entry], list[str]]:
     """The files, and the names of the built-in kernels."""
     own, paths = [], []
-    for word in words:
+    for word in options.kernels:
         names = word.strip().lower().replace("-", "_").replace(",", " ").split()
         if names and all(name in OURS for name in names):
             own += names
@@ -37,7 +37,7 @@ def _entries(words: Sequence[str]) -> tuple[list[Entry], list[str]]:
             raise errors.UsageError(
                 f"cannot explain {word!r}; choose from {', '.join(OURS)}, or give a .cu or .py file"
             )
-    return file_entries(paths), list(dict.fromkeys(own))
+    return [entry.located() for entry in own_entries(options, paths)], list(dict.fromkeys(own))
 
 
 def _save_code(kernels: Mapping[str, Sequence[Launch]], folder: Path) -> None:
@@ -75,7 +75,7 @@ def _explain(options: Namespace, files: Sequence[Entry], names: Sequence[str], w
 
 
 def run(options: Namespace) -> int:
-    files, names = _entries(options.kernels)
+    files, names = _entries(options)
     folder = options.out or dated_folder("explain")
     folder.mkdir(parents=True, exist_ok=True)
     worker = Worker("workbench.explaining.service")

@@ -12,6 +12,12 @@ from workbench.cli.parser import make_parser
 _INTERRUPTED = 130
 
 
+def _joined(arguments: list[str]) -> list[str]:
+    """argparse would take the value of `--nvcc-flag -O2` for an option."""
+    words = iter(arguments)
+    return [f"{word}={next(words, '')}" if word == "--nvcc-flag" else word for word in words]
+
+
 def _run(arguments: list[str]) -> int:
     parser, commands = make_parser()
     if not arguments or arguments[0] not in commands:
@@ -19,7 +25,7 @@ def _run(arguments: list[str]) -> int:
     name = arguments[0]
     # Files may stand between options, which argparse allows only on a parser that has no subcommands.
     own = commands[name]
-    options = (own.parse_args if "--" in arguments else own.parse_intermixed_args)(arguments[1:])
+    options = (own.parse_args if "--" in arguments else own.parse_intermixed_args)(_joined(arguments[1:]))
     options.command, options.command_line = name, f"python -m workbench {shlex.join(arguments)}"
     status: int = import_module(f"workbench.cli.{'compare' if name == 'validate' else name}").run(options)
     return status

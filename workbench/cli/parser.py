@@ -1,8 +1,9 @@
 """The commands and their options. This imports nothing heavy, so that --help and mistakes are quick."""
 
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from workbench.cli import values
 from workbench.errors import UsageError
@@ -51,9 +52,26 @@ def _add_op_option(parser: ArgumentParser) -> None:
     add("--backward", action="store_true", help="the op's gradients, and its result as well")
 
 
+def _add_build_options(parser: ArgumentParser) -> None:
+    add = partial(parser.add_argument_group("building your files").add_argument, default=[])
+    add("-I", dest="includes", type=_path, action="append", metavar="DIR", help="a folder of headers")
+    add("-D", dest="macros", type=values.macro, action="append", metavar="NAME=V[,V]", help="several make a sweep")
+    add("--nvcc-flag", type=values.flags, action="extend", metavar="FLAG", help="as in --use_fast_math")
+
+
+def _add_convention_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what your kernels do").add_argument
+    names: dict[str, Any] = {"type": values.input_names, "action": "extend", "default": [], "metavar": "NAME"}
+    add("--mutates", **names, help="they write into this input")
+    add("--frozen", **names, help="they give this input no gradient")
+    add("--serves", default="", metavar="CONDITION", help="they take only these cases, as in 'width %% 8 == 0'")
+    add("--allow-tf32", action="store_true", help="their fp32 products may have TF32's precision, with a remark")
+    add("--allow-unrounded-sum", action="store_true", help="add_rms_norm may normalise the sum before it is rounded")
+
+
 def _add_bench_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="*", type=_path, metavar="FILE", help="your kernels: .cu, .py or .py:NAME")
+    add("files", nargs="*", type=_path, metavar="FILE", help="your kernels: .cu or .py, or FILE:NAME")
     _add_op_option(parser)
     shapes = parser.add_mutually_exclusive_group().add_argument
     shapes("--suite", type=values.word, metavar="NAME", help="default, full, or another of the op's")
@@ -62,10 +80,12 @@ def _add_bench_options(parser: ArgumentParser) -> None:
     add("--dtype", type=values.dtypes, action="extend", metavar="NAMES", help="fp32, bf16, fp16")
     add("--eps", type=values.eps, metavar="E", help="(1e-6)")
     add("--rounding", type=values.one_of(ROUNDINGS, "rounding"), help=f"{', '.join(ROUNDINGS)} (once)")
-    add("--allow-tf32", action="store_true", help="let fp32 products have TF32's precision, with a remark")
+    add("--strict", action="store_true", help="a remark fails your kernel")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck and racecheck")
     add("--scheduler", metavar="ADDRESS", help="spread the cases over a Dask cluster; `local` starts one")
     _add_run_options(parser)
+    _add_build_options(parser)
+    _add_convention_options(parser)
 
 
 def _add_model_options(parser: ArgumentParser) -> None:
@@ -92,6 +112,7 @@ def _add_explain_options(parser: ArgumentParser) -> None:
     add("--arch", type=values.architecture, metavar="SM", help="compile for this, with no GPU (sm_90)")
     add("--profile", action="store_true", help="add Nsight Compute's counters")
     add("--out", type=_path, metavar="DIR", help="for the table, the PTX and the SASS (a new one under reports/)")
+    _add_build_options(parser)
 
 
 def make_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from workbench.errors import UsageError
+from workbench.kernels.builds import with_flags
+from workbench.kernels.conventions import Conventions
 from workbench.kernels.registry import BUILT_IN, DEFAULT, Entry, check_file, file_entries
 from workbench.ops import get_outline, make_label, name_of_file, read_label
 from workbench.ops.outline import Options, Outline
@@ -23,10 +25,20 @@ def chosen_op(options: Namespace) -> tuple[str, str]:
     return make_label(name, backward or options.backward), ""
 
 
+def own_entries(options: Namespace, files: Sequence[Path]) -> list[Entry]:
+    """Users' files, as the options say to build them and to take them. A command need not have those options."""
+    given, macros = vars(options), dict[str, list[str]]()
+    for name, values in given.get("macros", ()):
+        macros[name] = list(dict.fromkeys([*macros.get(name, ()), *values]))
+    declared = Conventions(tuple(given.get("mutates", ())), tuple(given.get("frozen", ())), given.get("serves", ""))
+    entries = [replace(entry, conventions=declared) for entry in file_entries(files)]
+    return with_flags(entries, given.get("includes", ()), macros, given.get("nvcc_flag", ()))
+
+
 def _baseline(typed: str, own: Sequence[Entry]) -> str:
     """A file's path, its name or that of one of its variants, or else a built-in kernel."""
     for entry in own:
-        if Path(entry.typed) == Path(typed):
+        if Path(entry.typed) == Path(typed) and not entry.macros:
             return entry.name
         if entry.name in (typed, typed.rpartition(":")[0]):
             return typed
@@ -46,7 +58,7 @@ def choose_kernels(
     options: Namespace, files: Sequence[Path], outline: Outline | None = None
 ) -> tuple[tuple[Entry, ...], str | None]:
     """The entries, users' first, and the name of the baseline."""
-    own, outline = file_entries(files), outline or get_outline("forward")
+    own, outline = own_entries(options, files), outline or get_outline("forward")
     usual = list(DEFAULT) if outline.library else ["torch"]
     names = options.only or ([] if own and options.command == "validate" else usual)
     names = [*names, *(outline.peers if options.peers else ())]
@@ -62,7 +74,7 @@ def _typed_options(options: Namespace, outline: Outline) -> Options:
     )
     if unknown := typed.keys() - outline.options.keys():
         raise UsageError(f"{outline.name} has no --{unknown.pop()}")
-    return Options(typed | {"allow_tf32": True} if options.allow_tf32 and "allow_tf32" in outline.options else typed)
+    return Options(typed | {name: True for name in outline.allowances if getattr(options, name)})
 
 
 def stored_cases(outline: Outline, path: Path, dtypes: Sequence[str] | None, typed: Options, timed: bool) -> list[Case]:
@@ -116,4 +128,4 @@ def make_plan(options: Namespace, outline: Outline | None = None) -> Plan:
         cases = _shape_cases(options, outline, typed)
     cases = [*preliminary_cases(outline, cases, suite is None, options.sanitize), *cases]
     inputs = options.inputs and str(options.inputs)
-    return Plan(label, options.seed, kernels, baseline, tuple(cases), suite, inputs, op_file)
+    return Plan(label, options.seed, kernels, baseline, tuple(cases), suite, inputs, op_file, options.strict)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Collection, Mapping
@@ -38,6 +39,30 @@ def op(text: str) -> str | Path:
     if (name := word(text)) not in known:
         raise ArgumentTypeError(f"unknown op {name!r}; choose from {', '.join(known)}, or give an op's .py file")
     return name
+
+
+def macro(text: str) -> tuple[str, list[str]]:
+    """NAME, or NAME=V,V. A comma within brackets is part of a value."""
+    name, has_value, listed = (part.strip() for part in text.partition("="))
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ArgumentTypeError(f"{text!r} is not a macro; write it as in BLOCK=128 or BLOCK=64,128")
+    values = [""]
+    for part in listed.split(","):
+        last = values[-1].replace("<<", "")
+        is_open = sum(map(last.count, "([{<")) > sum(map(last.count, ")]}>"))
+        values += [values.pop() + "," + part] if is_open else [part.strip()]
+    return name, list(dict.fromkeys(filter(None, values))) or [""] * bool(has_value)
+
+
+def flags(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ArgumentTypeError(f"{text!r} cannot be split into flags: {error}") from None
+
+
+def input_names(text: str) -> list[str]:
+    return re.findall(r"[^,;\s]+", text)
 
 
 def word(text: str) -> str:

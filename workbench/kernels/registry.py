@@ -1,13 +1,14 @@
 """The kernels that can enter a run, described without loading them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from pathlib import Path
 
 from workbench.building.sources import PACKAGE, checksum, cuda_sources, triton_sources, with_dependencies
 from workbench.errors import UsageError
+from workbench.kernels.conventions import Conventions
 from workbench.ops import BUILT_IN_OPS, DEFAULT_OP
 from workbench.ops.outline import MAX_WIDTH as MAX_WIDTH
 
@@ -31,6 +32,9 @@ class Entry:
     key: str | None = None  # in that file's KERNELS
     function: str = ""  # in that file, if it was given as FILE:NAME
     library: str = BUILT_IN_OPS[DEFAULT_OP]  # the folder of a built-in op's kernels; none for an op's file
+    flags: tuple[str, ...] = ()  # for its compiler: -IDIR, -DNAME=VALUE, and any other for nvcc alone
+    macros: str = ""  # those of a sweep, with their values in this build
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def typed(self) -> str:
@@ -43,6 +47,19 @@ class Entry:
     @property
     def is_python_file(self) -> bool:
         return self.path.lower().endswith(".py")
+
+    @property
+    def includes(self) -> list[str]:
+        return [flag.removeprefix("-I") for flag in self.flags if flag.startswith("-I")]
+
+    def located(self, paths: Mapping[str, str] | None = None) -> "Entry":
+        """With its file and its folders of headers where `paths` has them, or else where they lie from here."""
+
+        def place(typed: str) -> str:
+            return paths[typed] if paths else str(Path(typed).resolve())
+
+        flags = tuple(f"-I{place(flag[2:])}" if flag.startswith("-I") else flag for flag in self.flags)
+        return replace(self, path=place(self.path), flags=flags) if self.path else self
 
     def expanded(self, keys: Sequence[str]) -> list["Entry"]:
         """An entry for each key of its file's KERNELS, or itself if there are none."""
@@ -90,7 +107,7 @@ def check_file(path: Path, suffixes: Sequence[str], noun: str) -> None:
 def _split(typed: Path) -> tuple[Path, str]:
     """`file.py:name` into its parts."""
     file, _, function = str(typed).rpartition(":")
-    return (Path(file), function) if file.lower().endswith(".py") and not typed.exists() else (typed, "")
+    return (Path(file), function) if file.lower().endswith((".py", ".cu")) and not typed.exists() else (typed, "")
 
 
 def file_entries(paths: Sequence[Path]) -> list[Entry]:

@@ -58,6 +58,7 @@ class Outline:
     list_stored: Callable[[Path], Sequence[StoredInputs]] | None = None
     shapes_at: str = ""  # the file and line at which its shapes are given
     has_fixed_sizes: bool = False  # a kernel need not serve any other shape than the one asked for
+    allowances: tuple[str, ...] = ()  # options that admit another convention. A case has only those that were given
 
     def accept(self, shape: Shape) -> Shape:
         """A shape that was typed, as the op takes it."""

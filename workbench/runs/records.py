@@ -28,6 +28,7 @@ class Plan:
     suite: str | None = None  # None if the shapes were given, or come with the inputs
     inputs: str | None = None  # a safetensors file, as it was typed
     op_file: str = ""  # as it was typed
+    strict: bool = False  # a remark fails a user's kernel
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the process that keeps the run and the processes that run kernels say to each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from workbench.kernels.registry import Entry
 from workbench.validation.verdict import Verdict
@@ -19,9 +19,10 @@ class Job:
     op_file: str = ""  # as it was typed
     op_checksum: str = ""
     max_memory: int | None = None
+    strict: bool = False
 
     def locate(self, entry: Entry) -> Entry:
-        return replace(entry, path=self.paths[entry.path]) if entry.path else entry
+        return entry.located(self.paths)
 
 
 @dataclass(frozen=True)

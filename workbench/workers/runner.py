@@ -59,12 +59,12 @@ def excluded_from(case: Case, records: Sequence[Record]) -> dict[str, Verdict]:
 
 
 def _make_job(plan: Plan, settings: Settings) -> Job:
-    typed = filter(None, [plan.inputs, plan.op_file, *(entry.path for entry in plan.kernels)])
+    own = [path for entry in plan.kernels for path in (entry.path, *entry.includes)]
+    typed = filter(None, [plan.inputs, plan.op_file, *own])
     paths = {path: str(Path(path).resolve()) for path in typed}
     op_checksum = checksum(with_dependencies(Path(paths[plan.op_file]))) if plan.op_file else ""
-    return Job(
-        plan.op, plan.seed, plan.inputs, settings.timeout, paths, {}, plan.op_file, op_checksum, settings.max_memory
-    )
+    job = Job(plan.op, plan.seed, plan.inputs, settings.timeout, paths, {}, plan.op_file, op_checksum)
+    return replace(job, max_memory=settings.max_memory, strict=plan.strict)
 
 
 def read_outline(label: str, op_file: str, settings: Settings, pool: Pool) -> Outline:

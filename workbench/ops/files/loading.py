@@ -101,7 +101,7 @@ def outline_of(op: Op, path: Path, typed: str) -> Outline:
     return Outline(
         op.name,
         {"default": suite, "full": suite},
-        Options(allow_tf32=False),
+        allowances=("allow_tf32",),
         shapes_at=f"{typed}:{place_of(path, 'get_inputs' if is_module else 'SHAPES')}",
         has_fixed_sizes=is_module,
     )

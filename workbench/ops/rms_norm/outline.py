@@ -37,4 +37,5 @@ def outline(name: str, backward: bool) -> RowOutline:
     suites = {suite: Suite(shapes(text), ("fp32", "bf16"), strided=suite == "heads") for suite, text in listed.items()}
     suites["default"] = Suite(suites["default"].shapes)
     options = Options(eps=DEFAULT_EPS, rounding="once")
-    return RowOutline(name, suites, options, ("torch_compile", "liger", "cudnn"), "rms_norm", _list_stored)
+    peers, allowances = ("torch_compile", "liger", "cudnn"), ("allow_unrounded_sum",) * (name == "add_rms_norm")
+    return RowOutline(name, suites, options, peers, "rms_norm", _list_stored, allowances=allowances)
