@@ -107,13 +107,12 @@ def test_a_signature_that_breaks_the_contract_is_named_before_anything_is_built(
     changes = [
         ("float eps", "double eps"),
         ("int64_t rows, ", ""),
-        ("#include <cstdint>", "#include <torch/extension.h>"),
     ]
     result = cli(
         "validate", *(write(f"k{index}.cu", source.replace(*change)) for index, change in enumerate(changes)), *SMALL
     )
     assert set(result.statuses.values()) == {"build_failed"}
-    assert result.out.count("but must take (const T* x") == 2 and "includes torch/extension.h" in result.out
+    assert result.out.count("but must take (const T* x") == 2
     assert not Path("cache").exists()
 
 

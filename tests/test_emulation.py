@@ -5,8 +5,8 @@ import triton.language as tl
 
 from tests.helpers import ON_GPU
 from tests.kernels.catalogue import HERE, judge
-from workbench.emulating.cuda import rewrite
 from workbench.emulating.interpreter import interpreted
+from workbench.emulating.rewriting import rewrite
 from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry, source_files
 from workbench.ops import find_op

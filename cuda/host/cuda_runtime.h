@@ -3,28 +3,35 @@
 #pragma once
 
 #include <cassert>
+#include <cfloat>
+#include <climits>
 #include <cstdio>
-#include <memory>  // before __noinline__ is defined, as libstdc++ uses that word itself
+#include <ctime>
+#include <limits>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime_api.h>
 #include <vector_functions.h>
 
+#include "atomics.h"
 #include "fast_math.h"
+#include "half_math.h"
 #include "hooks.h"
 #include "intrinsics.h"
 #include "runtime.h"
+#include "warp.h"
 
 #undef __shared__
 #undef __forceinline__
 #undef __launch_bounds__
-#undef __noinline__
 #define __shared__ thread_local
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __noinline__
 #define __builtin_assume(...)
 
-// Kernels take their sm_80 paths: the newest with no clusters.
-#define __CUDA_ARCH__ 800
+// The rewrite puts these in place of nvcc's own. Kernels take their sm_80 paths: the newest with no clusters.
+#define EMULATED__CUDACC__ 1
+#define EMULATED__CUDA_ARCH__ 800
+#define EMULATED__CUDACC_VER_MAJOR__ (CUDART_VERSION / 1000)
+#define EMULATED__CUDACC_VER_MINOR__ (CUDART_VERSION % 1000 / 10)

@@ -10,7 +10,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -22,13 +21,7 @@ constexpr int warpSize = 32;
 
 namespace emulator {
 
-// The first thing that a GPU would not have allowed. Unlike cudaGetLastError, a kernel cannot clear it.
-inline std::string fault;
-inline void report(const std::string& what) {
-  if (fault.empty()) fault = what;
-}
-
-inline bool reversed, interleaved;
+inline bool reversed, interleaved;  // for the launch that is running
 
 enum class State { ready, paused, at_barrier, at_shuffle, done };
 
@@ -39,7 +32,7 @@ struct Fiber {
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   State state = State::done;
   uint3 index;
-  unsigned mask;    // the lanes that it waits for
+  unsigned mask;    // the lanes that it waits for; with none, it takes those that wait with none too
   unsigned met;     // those of them that came
   uint64_t offer;   // what it brings to a shuffle
   uint64_t posted;  // the same, kept for the other lanes while it runs on to its next shuffle
@@ -48,7 +41,16 @@ struct Fiber {
 inline Fiber fibers[1024];
 inline Fiber* current;  // null in host code
 inline jmp_buf scheduler;
-inline const std::function<void()>* kernel;
+
+// What each thread of a launch calls.
+struct Body {
+  void (*call)(void*);
+  void* closure;
+};
+inline Body kernel;
+
+// How many of the threads that met at the last barrier voted yes.
+inline int barrier_votes;
 
 EMULATOR_OWN inline int thread_rank() { return current - fibers; }
 
@@ -57,6 +59,14 @@ EMULATOR_OWN inline void wait(State state) {
   current->state = state;
   if (!_setjmp(current->context)) _longjmp(scheduler, 1);
 }
+
+// Ends the launch from inside it. Host code goes on, and its call fails when it returns.
+EMULATOR_OWN inline void stop(const std::string& what) {
+  report(what);
+  if (current) wait(State::done);
+}
+
+inline void needs_a_gpu(const char* construct) { stop(std::string("unsupported: ") + construct); }
 
 // Runs the current fiber until it waits. A fiber serves one thread after another, on the same stack.
 EMULATOR_OWN inline void resume() {
@@ -70,20 +80,28 @@ EMULATOR_OWN inline void resume() {
   makecontext(
       &start,
       [] {
-        for (;;) (*kernel)(), wait(State::done);
+        for (;;) kernel.call(kernel.closure), wait(State::done);
       },
       0);
   setcontext(&start);
 }
 
-// Waits for the lanes in `mask`, and returns what lane `source` brought. A lane that took no part gives
-// NaN, where a GPU gives anything.
-EMULATOR_OWN inline uint64_t exchange(unsigned mask, uint64_t value, int source) {
+// Waits for the lanes in `mask`, each of which brings a value. Returns those that came.
+EMULATOR_OWN inline unsigned meet(unsigned mask, uint64_t value) {
   current->mask = mask;
   current->offer = value;
   wait(State::at_shuffle);
-  return current->met >> source & 1 ? fibers[thread_rank() / warpSize * warpSize + source].posted
-                                    : ~uint64_t{0};
+  return current->met;
+}
+
+// What a lane brought to the last meeting. One that took no part gives NaN, where a GPU gives anything.
+EMULATOR_OWN inline uint64_t brought_by(int lane) {
+  return current->met >> lane & 1 ? fibers[thread_rank() / warpSize * warpSize + lane].posted : ~uint64_t{0};
+}
+
+EMULATOR_OWN inline void barrier(bool vote) {
+  current->offer = vote;
+  wait(State::at_barrier);
 }
 
 // Frees each set of lanes that has gathered at a shuffle. Lanes that have exited are not waited for.
@@ -95,14 +113,25 @@ EMULATOR_OWN inline bool release_shuffles(Fiber* warp, int lanes) {
     paused |= warp[lane].state == State::paused;
   }
   bool released = false;
-  for (int lane = 0; lane < lanes; ++lane) {
-    Fiber& fiber = warp[lane];
-    if (fiber.state != State::at_shuffle || (fiber.mask & live & ~waiting) != 0) continue;
-    fiber.met = fiber.mask & live, fiber.posted = fiber.offer, fiber.state = State::ready;
-    released = true;
+  // Lanes meet those that name the same mask. Only if none can is a warp whose masks differ let through.
+  for (const bool is_strict : {true, false}) {
+    for (unsigned left = waiting; left != 0;) {
+      const unsigned mask = warp[__builtin_ctz(left)].mask;
+      unsigned alike = 0;
+      for (int lane = 0; lane < lanes; ++lane) alike |= unsigned{warp[lane].mask == mask} << lane & waiting;
+      left &= ~alike;
+      if (mask ? mask & live & ~(is_strict ? alike : waiting) : paused) continue;
+      for (int lane = 0; lane < lanes; ++lane) {
+        Fiber& fiber = warp[lane];
+        if (!(alike >> lane & 1)) continue;
+        fiber.met = mask ? mask & live : alike, fiber.posted = fiber.offer, fiber.state = State::ready;
+      }
+      released = true;
+    }
+    if (released || paused) return released;
   }
-  if (waiting && !released && !paused) report("a shuffle waits for a lane that is at a barrier");
-  return released;
+  if (waiting) report("a shuffle waits for a lane that is at a barrier");
+  return false;
 }
 
 EMULATOR_OWN inline void run_warp(Fiber* warp, int lanes) {
@@ -111,21 +140,22 @@ EMULATOR_OWN inline void run_warp(Fiber* warp, int lanes) {
       current = &warp[reversed ? lanes - 1 - i : i];
       if (current->state == State::ready) resume();
     }
-  } while (release_shuffles(warp, lanes));
+  } while (fault.empty() && release_shuffles(warp, lanes));
 }
 
 // Makes every thread that is in `state` ready, and says whether there was any.
 EMULATOR_OWN inline bool release(State state, int threads) {
-  bool any = false;
+  int count = 0, votes = 0;
   for (int t = 0; t < threads; ++t) {
-    if (fibers[t].state == state) fibers[t].state = State::ready, any = true;
+    if (fibers[t].state == state) fibers[t].state = State::ready, count += 1, votes += fibers[t].offer != 0;
   }
-  return any;
+  if (state == State::at_barrier) barrier_votes = votes;
+  return count != 0;
 }
 
-EMULATOR_OWN inline void run_block(const std::function<void()>& body) {
+EMULATOR_OWN inline void run_block(Body body) {
   const int threads = blockDim.x * blockDim.y * blockDim.z, warps = (threads + warpSize - 1) / warpSize;
-  kernel = &body;
+  kernel = body;
   for (int t = 0; t < threads; ++t) {
     Fiber& fiber = fibers[t];
     fiber.index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};

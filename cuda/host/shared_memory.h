@@ -5,8 +5,7 @@
 
 #include <cstring>
 
-// On the emulator's own code, which g++ is not to fill with calls to hooks.h.
-#define EMULATOR_OWN __attribute__((no_sanitize("thread", "undefined")))
+#include "controls.h"
 
 namespace emulator {
 
@@ -16,7 +15,8 @@ constexpr size_t kGuardBytes = 16 * 1024;  // 16 bytes for each thread of the la
 alignas(1024) inline unsigned char dynamic_shared[kMaxSharedBytes + kGuardBytes];
 
 // __shared__ is defined as thread_local, so the library's thread-local segment is all of its static shared
-// memory. In it the linker puts initialised variables first and common ones last.
+// memory, and any thread-local variables of its host code, which a launch puts back. In it the linker puts
+// initialised variables first and common ones last.
 inline __thread unsigned char front_guard[kGuardBytes] = {1};
 extern "C" {
 __attribute__((common)) __thread unsigned char emulator_back_guard[kGuardBytes];

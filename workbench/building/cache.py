@@ -1,23 +1,29 @@
 """Builds a shared library through `torch.utils.cpp_extension.load`, once for all processes.
 
 `load` alone waits for ever on the lock file of a killed build, and trusts whatever library it finds. So
-each build has a new folder, under a lock that dies with its process, and ends by recording a checksum.
+each build has a new folder, under a lock that dies with its process, and ends by recording a checksum. That covers
+the library, and every file of the user's that the compiler says it has read.
 """
 
 import functools
 import hashlib
+import inspect
+import json
 import logging
 import os
 import re
 import shutil
+import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 
+from workbench.building.dependencies import note_read, users_files
 from workbench.building.sources import checksum
 from workbench.building.toolchain import require_cxx, require_nvcc
 from workbench.errors import BuildFailure, EnvironmentFailure, is_environmental
@@ -27,13 +33,21 @@ from workbench.overrides import environment, overridden
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    inputs: Sequence[Path]  # every file that the result depends on
+    inputs: Sequence[Path]  # the files that the result is known to depend on
     sources: Callable[[Path], list[Path]]  # given the build folder, the files to compile
     architectures: tuple[str, ...] = ()  # none: g++ alone
     cflags: list[str] = field(default_factory=list)
     cuda_cflags: list[str] = field(default_factory=list)
     ldflags: list[str] = field(default_factory=list)
     keeps_ptx: bool = False
+    binds_late: bool = False  # it may leave symbols for the loader to find, as a Python module does
+    remembers_failure: bool = False  # for a first attempt, which another recipe follows
+
+
+# Each is entered, with the recipe's name, for as long as this process builds or waits for another's build.
+BUILD_WATCHERS: list[Callable[[str], AbstractContextManager[object]]] = []
+
+_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CC")
 
 
 def cache_folder() -> Path:
@@ -56,31 +70,82 @@ def first_messages(output: str, count: int = 8) -> str:
     return "\n".join(line[:300] for line in lines[first : first + count])
 
 
-def load_library(recipe: Recipe) -> Path:
-    """Loads the library into this process, building it first if the cache has no sound copy."""
-    nvcc = require_nvcc(recipe.architectures, torch.version.cuda) if recipe.architectures else None
-    facts = (torch.__version__, require_cxx(), nvcc, recipe.architectures, recipe.cflags, recipe.cuda_cflags)
-    key = hashlib.sha256(repr((facts, recipe.ldflags, checksum(recipe.inputs))).encode()).hexdigest()[:20]
-    folder = cache_folder() / f"{recipe.name}-{key}"
+@contextmanager
+def cache_entry(name: str, *facts: object) -> Iterator[Path]:
+    """The folder for what depends on these facts, which may not exist yet. No other process enters meanwhile."""
+    key = hashlib.sha256(repr((torch.__version__, require_cxx(), facts)).encode()).hexdigest()[:20]
+    folder = cache_folder() / f"{name}-{key}"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            for record in folder.glob("*/*.sha256"):
-                library = record.with_suffix(".so")
-                if library.exists() and record.read_text() == checksum([library]):
-                    torch.ops.load_library(str(library))
-                    return library
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(exist_ok=True)
-            library = _build(
-                recipe, f"{recipe.name}_{key}", Path(tempfile.mkdtemp(dir=folder)), nvcc.home if nvcc else None
-            )
-            library.with_suffix(".sha256").write_text(checksum([library]))
-            return library
+        with ExitStack() as stack:
+            for watcher in BUILD_WATCHERS:
+                stack.enter_context(watcher(name))
+            stack.enter_context(FileLock(f"{folder}.lock"))
+            yield folder
     except OSError as error:
         raise EnvironmentFailure(
             f"cannot build in {folder.parent} (set WORKBENCH_CACHE to move it): {error}"
         ) from error
+
+
+def _also_read(library: Path) -> list[Path]:
+    """The user's files that a build read where they lie, and not as copies."""
+    return [Path(name) for name in json.loads(library.with_suffix(".json").read_text())]
+
+
+def _is_sound(library: Path, recipe: Recipe) -> bool:
+    try:
+        return library.with_suffix(".sha256").read_text() == _seal(library, recipe)
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _seal(library: Path, recipe: Recipe) -> str:
+    others = _also_read(library)
+    # The same sources in another place would have found other files beside them.
+    return checksum([library, *others]) + (ascii([*map(str, recipe.inputs)]) if others else "")
+
+
+def build_library(recipe: Recipe) -> Path:
+    """Builds it if the cache has no sound copy."""
+    nvcc = require_nvcc(recipe.architectures, torch.version.cuda) if recipe.architectures else None
+    toolchain = nvcc and (nvcc, recipe.architectures, [os.environ.get(name) for name in _NVCC_VARIABLES])
+    flags = recipe.cflags, recipe.cuda_cflags, recipe.ldflags
+    with cache_entry(recipe.name, toolchain, flags, checksum(recipe.inputs)) as folder:
+        library = next((each for each in folder.glob("*/*.so") if _is_sound(each, recipe)), None)
+        if library is None:
+            if (failure := folder / "failure.txt").exists():
+                raise BuildFailure(failure.read_text("utf-8"))
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            name, place = folder.name.replace("-", "_"), Path(tempfile.mkdtemp(dir=folder))
+            try:
+                library = _build(recipe, name, place, nvcc.home if nvcc else None)
+            except BuildFailure as error:
+                if recipe.remembers_failure:
+                    failure.write_text(str(error), "utf-8", "replace")
+                raise
+            library.with_suffix(".json").write_text(json.dumps(_read_in_place(place)))
+            library.with_suffix(".sha256").write_text(_seal(library, recipe))
+        note_read(_also_read(library))
+        return library
+
+
+def load_library(recipe: Recipe) -> Path:
+    """Builds it if need be, and loads it into this process."""
+    library = build_library(recipe)
+    torch.ops.load_library(str(library))
+    return library
+
+
+def _read_in_place(folder: Path) -> list[str]:
+    """From the compilers' own lists of dependencies, which ninja keeps."""
+    import ninja
+
+    listing = subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-t", "deps"], cwd=folder, capture_output=True).stdout
+    read = {(folder / os.fsdecode(name)).resolve() for name in set(re.findall(rb"(?m)^    (.+)$", listing))}
+    outside = (path for path in read if path.is_file() and not path.is_relative_to(cache_folder().resolve()))
+    return sorted(map(str, users_files(outside)))
 
 
 def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> Path:
@@ -97,13 +162,15 @@ def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> P
         with (
             environment(**variables),
             overridden(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)),
+            overridden(torch.ops, "load_library", lambda _: None),  # loading is for the caller to decide
         ):
-            cpp_extension.load(
+            inspect.unwrap(cpp_extension.load)(  # not the one that users' files are given
                 name,
                 [str(source) for source in recipe.sources(folder)],
                 extra_cflags=list(recipe.cflags),
                 extra_cuda_cflags=list(recipe.cuda_cflags),
-                extra_ldflags=["-Wl,--no-undefined", *recipe.ldflags],
+                extra_ldflags=["-Wl,--no-undefined"] * (not recipe.binds_late) + recipe.ldflags,
+                with_cuda=bool(recipe.architectures),
                 build_directory=str(folder),
                 is_python_module=False,
             )

@@ -11,7 +11,8 @@ import torch
 
 from workbench.building.cache import Recipe, installed_architectures, load_library
 from workbench.building.sources import cuda_sources
-from workbench.emulating.cuda import emulated_recipe
+from workbench.emulating import cuda as emulator
+from workbench.emulating.recipes import emulated_recipe
 
 
 def _units(library: str) -> list[Path]:
@@ -28,5 +29,5 @@ def extension(library: str, on_gpu: bool) -> Any:
     if on_gpu:
         load_library(gpu_recipe(library, installed_architectures()))
         return torch.ops.workbench_cuda
-    load_library(emulated_recipe(f"{library}_emulated", cuda_sources(library), _units(library)))
+    emulator.attach(load_library(emulated_recipe(f"{library}_emulated", cuda_sources(library), _units(library))))
     return torch.ops.workbench_emulated

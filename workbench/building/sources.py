@@ -3,20 +3,26 @@
 import ast
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1]
+from workbench.building.dependencies import PACKAGE as PACKAGE
+from workbench.building.dependencies import dependencies
+from workbench.errors import BuildFailure
+
 CUDA = PACKAGE / "cuda"
 TRITON = PACKAGE / "triton_kernels"
 
-_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _NATIVE = (".cu", ".cuh", ".cpp", ".cc", ".h", ".hpp")
 
 
 def read_source(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    if "\0" in text:
+        raise BuildFailure(
+            f"{path.name} has zero bytes, as UTF-16 text does, and no compiler reads that: save it as UTF-8"
+        )
+    return text
 
 
 def cuda_sources(library: str) -> list[Path]:
@@ -35,9 +41,9 @@ def triton_sources(library: str) -> list[Path]:
 
 
 def _named_in(path: Path) -> Iterator[str]:
-    """Relative paths that a file may depend on: its includes, or its imports and the sources that it names."""
-    if path.suffix != ".py":
-        yield from _INCLUDE.findall(read_source(path))
+    """Paths that a file may depend on: its includes, or its imports and the sources that it names."""
+    if path.suffix.lower() != ".py":
+        yield from map(str, dependencies(path))
         return
     try:
         tree = ast.parse(path.read_bytes())
@@ -56,6 +62,8 @@ def _named_in(path: Path) -> Iterator[str]:
 
 def with_dependencies(path: Path) -> list[Path]:
     """A user's file, and then every file near it that it includes or imports, directly or not."""
+    if path.suffix.lower() != ".py":
+        return dependencies(path)
     found = [path]
     for source in found:
         for name in _named_in(source):

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 
 from workbench.building import extension as extensions
+from workbench.building import projects, staging
+from workbench.building.cache import Recipe
+from workbench.emulating.rewriting import rewrite
 from workbench.kernels import loader
 from workbench.kernels.files import c_contract, cuda, python
 from workbench.kernels.kernel import Kernel
@@ -25,6 +28,7 @@ from workbench.runs.case import Case
 from workbench.runs.records import Machine
 from workbench.workers.machine import require_fit
 
+EMULATED_STREAM = 0x57
 ENTRY_POINTS = {dtype: f"rms_norm_{name}" for name, dtype in DTYPES.items()}
 gpu_recipe, extension = partial(extensions.gpu_recipe, "rms_norm"), partial(extensions.extension, "rms_norm")
 
@@ -53,7 +57,16 @@ def load_python_file(path: Path, key: str | None, on_gpu: bool) -> Kernel:
 
 
 def load_cuda_file(path: Path, on_gpu: bool) -> Kernel:
-    return _with_both_functions(lambda op: cuda.load(path, op, on_gpu))
+    return _with_both_functions(lambda op: cuda.load(path, "", (), op, on_gpu))
+
+
+def file_recipe(path: Path, architectures: tuple[str, ...]) -> Recipe:
+    return projects.gpu_recipe(projects.Project((path,), name="file"), architectures)
+
+
+def stage(files: Sequence[Path], units: Sequence[Path], folder: Path, emulated: bool) -> list[Path]:
+    staging.copy_sources(files, (), folder, rewrite if emulated else str)
+    return staging.write_units(units, folder, emulated)
 
 
 def check_contract(path: Path) -> None:

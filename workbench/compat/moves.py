@@ -4,7 +4,6 @@
 MOVED = {
     "kernels.backends": "kernels.rms_norm.backends",
     "kernels.build": "building.cache",
-    "kernels.emulation": "emulating.cuda",
     "kernels.interpreter": "emulating.interpreter",
     "kernels.interpreter_caches": "emulating.interpreter_caches",
     "kernels.offline": "building.offline",
@@ -40,8 +39,15 @@ MOVED = {
 # Modules whose names went several ways: from each present module, these names. `old=new` is a renaming.
 SPLIT = {
     "kernels.cuda_file": {
-        "kernels.files.cuda": "EMULATED_STREAM gpu_recipe nvcc_builds",
-        "compat.kernels": "ENTRY_POINTS check_contract entry_points load=load_cuda_file",
+        "kernels.files.cuda": "nvcc_builds",
+        "compat.kernels": "EMULATED_STREAM ENTRY_POINTS check_contract entry_points "
+        "gpu_recipe=file_recipe load=load_cuda_file",
+    },
+    "kernels.emulation": {
+        "building.syntax": "without_comments",
+        "emulating.recipes": "emulated_recipe",
+        "emulating.rewriting": "rewrite",
+        "compat.kernels": "stage",
     },
     "kernels.extension": {"compat.kernels": "gpu_recipe extension"},
     "kernels.loading": {"compat.kernels": "load_kernel"},

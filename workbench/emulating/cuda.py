@@ -1,99 +1,83 @@
-"""Makes CUDA sources fit for g++ and cuda/host/. Only three constructs need more than a header."""
+"""Steers the CUDA emulator: every emulated library of this process reads one set of controls."""
 
-import re
-import shlex
-from collections.abc import Sequence
-from importlib.util import find_spec
+import ctypes
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from workbench.building.cache import Recipe
-from workbench.building.sources import CUDA, emulator_sources, read_source
-from workbench.errors import EnvironmentFailure
+from workbench.overrides import overridden
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
-_DYNAMIC_SHARED = re.compile(r"extern\s+([^;{}]*?)__shared__\s+([^;{}]*?)(\w+)\s*\[\s*\]\s*;")
-_ALIGNMENT = re.compile(r"(__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
-_BOUNDED_KERNEL = re.compile(
-    r"^(?![ \t]*#).*?__launch_bounds__\s*(\((?:[^()\n]|\([^()\n]*\))*\))[^;{}#]*\)[\s\\]*\{", re.MULTILINE
-)
-_TEMPLATE_ARGUMENTS = r"<(?:[^<>;{}]|<(?:[^<>;{}]|<[^<>;{}]*>)*>)*>"
-_LAUNCH = re.compile(rf"([\w:#]+\s*(?:{_TEMPLATE_ARGUMENTS})?[\s\\]*)<<<([^;]*?)>>>([\s\\]*)\(")
+Grid = tuple[int, int, int]
+
+_Listener = ctypes.CFUNCTYPE(None, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint)
 
 
-def _closing_parenthesis(text: str, start: int) -> int:
-    depth = 1
-    for match in re.compile(r"[()]").finditer(text, start):
-        depth += 1 if match[0] == "(" else -1
-        if depth == 0:
-            return match.end()
-    return len(text)
+class _Controls(ctypes.Structure):
+    """As in cuda/host/controls.h."""
 
-
-def without_comments(source: str) -> str:
-    return _COMMENT_OR_STRING.sub(lambda m: m[1] or " " + "\n" * m[0].count("\n"), source)
-
-
-def rewrite(source: str) -> str:
-    """Handles `kernel<<<...>>>(...)`, `extern __shared__` and `__launch_bounds__`. Every line keeps its number."""
-    # A main() left over from testing is dropped, and with it calls that the emulator may lack.
-    text = re.sub(r"\bint +main *\(", "static int unused_main(", without_comments(source))
-    text = _DYNAMIC_SHARED.sub(
-        lambda m: "{0}* const {1} = reinterpret_cast<{0}*>(emulator::dynamic_shared);{2}".format(
-            " ".join(_ALIGNMENT.sub("", m[1] + m[2]).split()), m[3], "\n" * m[0].count("\n")
-        ),
-        text,
+    _fields_ = (
+        ("reversed", ctypes.c_bool),
+        ("interleaved", ctypes.c_bool),
+        ("on_default_stream", ctypes.c_bool),
+        ("listener", ctypes.c_void_p),
+        ("launches", ctypes.c_uint64),
     )
-    text = _BOUNDED_KERNEL.sub(r"\g<0> emulator::check_launch_bounds\1;", text)
-    while launch := _LAUNCH.search(text):
-        end = _closing_parenthesis(text, launch.end())
-        call = f"{launch[1]}{launch[3]}({text[launch.end() : end]}"
-        text = f"{text[: launch.start()]}emulator::Launch({launch[2]}).run([&] {{ {call}; }}){text[end:]}"
-    return text
 
 
-def _mirror(path: Path, folder: Path) -> Path:
-    """Where a file's rewritten copy lies. The whole path is kept, so that relative includes still work."""
-    return folder / "mirror" / path.relative_to(path.anchor)
+_controls = _Controls()
+_libraries: dict[Path, ctypes.CDLL] = {}
 
 
-def stage(files: Sequence[Path], units: Sequence[Path], folder: Path, emulated: bool) -> list[Path]:
-    """Copies `files` into the build folder, and returns a plainly named source for each of `units`.
-
-    ninja and the shell then never see a user's file name, while compiler messages still give it.
-    """
-    for path in files:
-        text = read_source(path)
-        name = str(path).replace("\\", "\\\\").replace('"', '\\"')
-        copy = _mirror(path, folder)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(f'#line 1 "{name}"\n{rewrite(text) if emulated else text}\n', "utf-8", "surrogateescape")
-    (folder / "beside").symlink_to(_mirror(units[0].parent, folder))
-    sources = []
-    for index, unit in enumerate(units):
-        is_cuda = unit.suffix.lower() == ".cu"
-        (folder / "beside" / f"unit-{index}.inc").symlink_to(_mirror(unit, folder))
-        sources.append(folder / f"unit-{index}{'.cu' if is_cuda and not emulated else '.cpp'}")
-        prelude = "#include <cstdint>\n#include <cuda_runtime.h>\n" if is_cuda else ""
-        sources[-1].write_text(f'{prelude}#include "beside/unit-{index}.inc"\n')
-    return sources
+def attach(path: Path) -> None:
+    """Puts a library that has been built for the emulator under the controls."""
+    library = _libraries[path] = ctypes.CDLL(str(path))
+    library.emulator_finish.restype = ctypes.c_char_p
+    library.emulator_attach(ctypes.byref(_controls))
 
 
-def emulated_recipe(name: str, files: Sequence[Path], units: Sequence[Path]) -> Recipe:
-    triton = find_spec("triton")
-    if triton is None or triton.origin is None:
-        raise EnvironmentFailure("the emulator takes NVIDIA's headers from Triton's wheel: pip install triton")
-    headers = Path(triton.origin).parent / "backends" / "nvidia" / "include"
-    return Recipe(
-        name,
-        [*files, *emulator_sources()],
-        lambda folder: stage(files, units, folder, emulated=True),
-        cflags=[
-            *("-O1", "-w", "-DWORKBENCH_EMULATED", "-fno-strict-aliasing"),
-            *(shlex.quote(f"-I{path}") for path in (CUDA / "host", headers, "beside")),
-            # g++ then calls cuda/host/hooks.h at a misaligned access, at a bad index, and before each write.
-            *("-fsanitize=alignment,bounds,thread", "--param=tsan-instrument-func-entry-exit=0"),
-            "-U_FORTIFY_SOURCE",  # which forbids a jump to another stack
-            "-fno-gnu-unique",  # or two libraries would share their shared memory
-        ],
-        ldflags=["-Wl,-Bsymbolic"],
-    )
+def is_loaded() -> bool:
+    """Whether this process has loaded any emulated CUDA."""
+    return bool(_libraries)
+
+
+def launch_count() -> int:
+    """How many kernels have been launched in the emulator so far."""
+    return int(_controls.launches)
+
+
+def finish_call() -> str:
+    """The first fault since this was last asked, or an empty string."""
+    faults = [library.emulator_finish().decode(errors="replace") for library in _libraries.values()]
+    return next(filter(None, faults), "")
+
+
+def reversed_schedule() -> AbstractContextManager[None]:
+    """Blocks, warps and lanes run from last to first. cuda/host/scheduler.h describes the schedules."""
+    return overridden(_controls, "reversed", True)
+
+
+def interleaved_schedule() -> AbstractContextManager[None]:
+    """A thread lets all the others run before it writes to shared memory."""
+    return overridden(_controls, "interleaved", True)
+
+
+def on_default_stream() -> AbstractContextManager[None]:
+    """The caller's stream is the default one, so a launch that names no stream is in order."""
+    return overridden(_controls, "on_default_stream", True)
+
+
+def caller_stream() -> int:
+    return 0 if _controls.on_default_stream else 0x57  # emulator::caller_stream
+
+
+@contextmanager
+def listing_launches() -> Iterator[list[Grid]]:
+    """Launches are held to CUDA's limits and listed. They do not run, and nor do copies: no memory is touched."""
+    grids: list[Grid] = []
+    listener = _Listener(lambda x, y, z: grids.append((x, y, z)))
+    with overridden(_controls, "listener", ctypes.cast(listener, ctypes.c_void_p).value):
+        yield grids
+
+
+def is_listing() -> bool:
+    return _controls.listener is not None

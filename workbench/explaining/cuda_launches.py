@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import replace
 from pathlib import Path
 
-from workbench.building import extension
+from workbench.building import extension, projects
 from workbench.building.cache import Recipe, load_library
 from workbench.building.sources import CUDA
 from workbench.explaining.facts import Launch, Target
@@ -27,7 +27,7 @@ def _recording(recipe: Recipe, *more: Path) -> Recipe:
         name=f"{recipe.name}_recorded",
         inputs=[*recipe.inputs, *more],
         sources=lambda folder: [*recipe.sources(folder), *more],
-        ldflags=["-Wl,-Bsymbolic"],  # so that our runtime is called, though torch has loaded NVIDIA's
+        ldflags=[*recipe.ldflags, "-Wl,-Bsymbolic"],  # so that our runtime is called, though torch has loaded NVIDIA's
         keeps_ptx=True,
     )
 
@@ -45,11 +45,12 @@ def _record_ours(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
 def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     if op is not op.forward:
         raise NotImplementedError("a .cu file enters the forward op alone")
-    c_contract.check_contract(Path(entry.path), op)
-    binary = load_library(_recording(cuda.gpu_recipe(Path(entry.path).resolve(), (target.architecture,)), _RUNTIME))
+    path = Path(entry.path).resolve()
+    project = cuda.project_of(path, entry.function, entry.flags, op)
+    binary = load_library(_recording(projects.gpu_recipe(project, (target.architecture,)), _RUNTIME))
     library, signature = ctypes.CDLL(str(binary)), c_contract.Signature.of(op, inputs)
     try:
-        function = cuda.entry_point(library, op, inputs.dtype)
+        function = cuda.entry_point(library, entry.function, op, inputs.dtype)
     except NotImplementedError as error:
         raise NotImplementedError(f"{error}; choose another --dtype") from None
     library.assume_multiprocessors(target.multiprocessors)

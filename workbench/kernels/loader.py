@@ -2,18 +2,17 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from workbench.emulating.cuda import interleaved_schedule, reversed_schedule
 from workbench.kernels import reference
 from workbench.kernels.files import cuda, python
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.public import loading_a_peer
 from workbench.kernels.registry import Entry, Origin
 from workbench.ops.description import Op
-from workbench.overrides import environment
 
 
 def built_in_kernels(library: str) -> ModuleType:
@@ -27,7 +26,9 @@ def load_kernel(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
     if entry.origin == Origin.FILE:
         path = Path(entry.path).resolve()
         kernel = (
-            cuda.load(path, op, on_gpu) if entry.is_cuda else python.load(path, entry.function, entry.key, op, on_gpu)
+            cuda.load(path, entry.function, entry.flags, op, on_gpu)
+            if entry.is_cuda
+            else python.load(path, entry.function, entry.key, op, on_gpu)
         )
     elif entry.library:
         kernel = Kernel({op.name: built_in_kernels(entry.library).load(entry, op, on_gpu)})
@@ -37,7 +38,5 @@ def load_kernel(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
     else:
         kernel = reference.load(op, compiled=False)
     if entry.is_cuda and not on_gpu:
-        # cuda/host/scheduler.h describes them.
-        reverse, interleave = (partial(environment, WORKBENCH_SCHEDULE=name) for name in ("reversed", "interleaved"))
-        return replace(kernel, schedules=(nullcontext, reverse), interleaved=interleave)
+        return replace(kernel, schedules=(nullcontext, reversed_schedule), interleaved=interleaved_schedule)
     return kernel

@@ -95,7 +95,7 @@ def build_for_a_gpu(job: Job, entry: Entry, options: Options) -> None:
         path, op = Path(job.locate(entry).path).resolve(), op_of(job, options)
         with watching(entry.name, " while nvcc built it", building=True):
             c_contract.check_contract(path, op.forward)
-            cuda.nvcc_builds(path)
+            cuda.nvcc_builds(path, entry.flags)
 
 
 def prepare(job: Job, case: Case) -> tuple[Shape, Basis]:

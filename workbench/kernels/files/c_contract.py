@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from workbench.building.sources import read_source
-from workbench.emulating.cuda import without_comments
+from workbench.building.syntax import without_comments
 from workbench.errors import BuildFailure
 from workbench.ops.description import Op
 from workbench.ops.inputs import Inputs
@@ -36,9 +36,9 @@ _C_TYPES = {
 }
 
 
-def symbols(op: Op, dtype: torch.dtype) -> list[str]:
-    """Either will do."""
-    return [f"{name}_{DTYPE_NAMES[dtype]}" for name in (op.name, "kernel")]
+def symbols(op: Op, dtype: torch.dtype, function: str = "") -> list[str]:
+    """Any will do. `function` is the name after the colon, if the file was given so."""
+    return [f"{name}_{DTYPE_NAMES[dtype]}" for name in ([function] if function else [op.name, "kernel"])]
 
 
 def _is_pointer(value: Any) -> bool:
@@ -92,16 +92,12 @@ def _kinds(parameters: Sequence[str]) -> list[str]:
     return [*kinds[:-1], kinds[-1].replace("*", "")]  # the stream may be a cudaStream_t or a void*
 
 
-def check_contract(path: Path, op: Op) -> None:
+def check_contract(path: Path, op: Op, function: str = "") -> None:
     """C linkage has no types, so a wrong signature would be called all the same. One made by a macro is not seen."""
     source = without_comments(read_source(path))
-    if re.search(r"#\s*include\s*.torch/extension\.h", source):
-        raise BuildFailure(
-            f"{path.name} includes torch/extension.h; remove that, or load the extension from a .py file"
-        )
-    names = [symbol for dtype in DTYPES.values() for symbol in symbols(op, dtype)]
-    wanted = Signature.of(op, op.example_inputs()).parameters()
+    names = [symbol for dtype in DTYPES.values() for symbol in symbols(op, dtype, function)]
     for name, listed in re.findall(rf"(?<!__global__ void )\b({'|'.join(names)})\s*\(([^()]*)\)\s*\{{", source):
-        if _kinds(listed.split(",")) != _kinds(wanted):
+        wanted = Signature.of(op, op.example_inputs()).parameters()
+        if "Tensor" not in listed and _kinds(listed.split(",")) != _kinds(wanted):
             takes = " ".join(listed.split())
             raise BuildFailure(f"{name} in {path.name} takes ({takes}), but must take ({', '.join(wanted)})")

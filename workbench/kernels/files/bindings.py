@@ -1,0 +1,140 @@
+"""Finds the op's function in a .cu file that is a PyTorch extension, or writes the adapter that it needs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.building.syntax import masked
+from workbench.errors import BuildFailure
+from workbench.kernels.files.native import Library
+from workbench.kernels.kernel import Function
+from workbench.ops import BUILT_IN_OPS
+from workbench.ops.description import Op
+
+_BINDS = re.compile(r"\b(PYBIND11_MODULE|\w*TORCH_LIBRARY\w*)\b")
+_HOST_FUNCTION = re.compile(
+    r"(?m)^(?!\s*(?:static|template|#))[\w:<>,&\s]+?\b(\w+)\s*\(([^(){};]*\bTensor\b[^{};]*)\)\s*\{"
+)
+_PARAMETER = re.compile(r"(\w+): ((?:[^,\[]|\[[^\]]*\])+)")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    is_tensor: bool
+    is_required: bool
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A function that an extension offers."""
+
+    function: Function
+    spelling: str  # in an adapter, where the extension is `extension`
+    signature: str
+    parameters: tuple[Parameter, ...] | None  # None if it is overloaded
+    returns: bool
+
+
+def _choose(names: list[str], asked: str, op: Op, path: Path) -> str | None:
+    """None if the file is for another of the built-in ops."""
+    if asked and asked not in names:
+        raise BuildFailure(f"{path.name} has no function {asked}; it has {', '.join(names) or 'none'}")
+    if found := next((name for name in (asked, op.name, "kernel") if name in names), None):
+        return found
+    if op.name in BUILT_IN_OPS and set(names) & set(BUILT_IN_OPS):
+        return None
+    if len(names) == 1:
+        return names[0]
+    if not names:
+        raise BuildFailure(f"{path.name} has no function that takes tensors; bind one as {op.name}")
+    raise BuildFailure(
+        f"{path.name} has {', '.join(names)}, and none is called {op.name}: pick one, as in {path.name}:{names[0]}"
+    )
+
+
+def missing_binding(code: str, asked: str, op: Op, path: Path) -> str:
+    """For a file whose binding lies in some other file: the line that binds its function."""
+    names = [*dict.fromkeys(name for name, _ in _HOST_FUNCTION.findall(masked(code)))]
+    if _BINDS.search(code) or not (asked or names):
+        return ""
+    name = asked or _choose(names, "", op, path) or names[0]
+    return f'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{name.rpartition("::")[2]}", &{name}); }}'
+
+
+def _from_pybind(name: str, function: Any) -> Bound:
+    """pybind11 starts a function's documentation with its signature."""
+    signature = (function.__doc__ or "").partition("\n")[0]
+    listed, _, result = signature.partition("(")[2].rpartition(") -> ")
+    parameters = tuple(
+        Parameter(name, "Tensor" in kind, " = " not in kind) for name, kind in _PARAMETER.findall(listed)
+    )
+    return Bound(function, f"extension.{name}", signature, parameters if result else None, result != "None")
+
+
+def _from_operator(qualified: str, suffix: str) -> Bound:
+    namespace, _, name = qualified.partition("::")
+    packet, spelling = (
+        getattr(getattr(torch.ops, namespace), name),
+        f"torch.ops.{namespace.removesuffix(suffix)}.{name}",
+    )
+    if packet.overloads() != ["default"]:
+        return Bound(packet, spelling, name, None, True)
+    schema = packet.default._schema
+    parameters = (
+        Parameter(each.name, "Tensor" in str(each.type), not each.has_default_value()) for each in schema.arguments
+    )
+    return Bound(packet.default, spelling, str(schema).partition("::")[2], tuple(parameters), bool(schema.returns))
+
+
+def _fits(bound: Bound, values: dict[str, Any]) -> bool:
+    if bound.parameters is None:
+        return True
+    given, others = bound.parameters[: len(values)], bound.parameters[len(values) :]
+    kinds = [value is None or isinstance(value, Tensor) for value in values.values()]
+    return bound.returns and kinds == [each.is_tensor for each in given] and not any(x.is_required for x in others)
+
+
+def _adapter(bound: Bound, library: Library, values: dict[str, Any], op: Op, path: Path) -> str:
+    """The arguments are a guess: the op's tensors and numbers in their order, and `y` for a tensor too many."""
+    tensors = [name for name, value in values.items() if value is None or isinstance(value, Tensor)]
+    first, numbers = tensors[0], [name for name in values if name not in tensors]
+    parameters = [each for each in bound.parameters or () if each.is_required or not each.is_tensor]
+    if not bound.returns and sum(each.is_tensor for each in parameters) > len(tensors):
+        named = [each.name for each in parameters if each.is_tensor]
+        is_first = not re.fullmatch(r"y|o|out\w*|res\w*|dst", named[-1]) and not named[0].startswith(("x", "in"))
+        tensors.insert(0 if is_first else len(tensors), f"y := torch.empty_like({first})")
+    unused = {True: iter(tensors), False: iter(numbers)}
+    arguments = ", ".join(next(unused[each.is_tensor], "...") for each in parameters)
+    result = "" if bound.returns else f" or {'y' if 'y :=' in arguments else first}"
+    options = "" if library.module else ", is_python_module=False"
+    return (
+        "import torch.utils.cpp_extension\n"
+        f'extension = torch.utils.cpp_extension.load("adapted", [{str(path)!r}]{options})\n'
+        f"def {op.name}({', '.join(values)}): return {bound.spelling}({arguments}){result}"
+    )
+
+
+def find_function(library: Library, asked: str, op: Op, path: Path) -> Function | None:
+    """None if the file is for another of the built-in ops."""
+    offered = {name.partition("::")[2]: _from_operator(name, library.suffix) for name in library.operators}
+    members = vars(library.module) if library.module else {}
+    offered |= {
+        name: _from_pybind(name, member)
+        for name, member in members.items()
+        if callable(member) and not isinstance(member, type) and not name.startswith("__")
+    }
+    if (name := _choose(sorted(offered), asked.rpartition("::")[2], op, path)) is None:
+        return None
+    bound, values = offered[name], dict(op.example_inputs().values)
+    if not _fits(bound, values):
+        raise BuildFailure(
+            f"{path.name} has {bound.signature}, but the op calls {op.name}({', '.join(values)}) and needs its result. "
+            f"Save this as a .py file, check the order of the arguments, and pass that file:\n"
+            f"{_adapter(bound, library, values, op, path)}"
+        )
+    return bound.function

@@ -1,0 +1,174 @@
+"""Builds and loads a user's CUDA or C++ sources, for a GPU or for the emulator, and says whose fault a failure is."""
+
+import ctypes
+import functools
+import importlib.machinery
+import importlib.util
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from workbench.building.cache import Recipe, build_library, cache_folder, installed_architectures
+from workbench.building.dependencies import note_read
+from workbench.building.projects import Project, gpu_recipe
+from workbench.emulating import cuda as emulator
+from workbench.emulating.recipes import project_recipe
+from workbench.errors import BuildFailure, EnvironmentFailure
+from workbench.kernels.kernel import Misbehaviour
+from workbench.torch_internals import demangle
+
+T = TypeVar("T")
+
+_BEYOND_THE_EMULATOR = {
+    "tensor cores (wmma)": r"\bwmma\b|\bmma\.h|\bnvcuda\b",
+    "cuBLAS": r"(?i)\bcublas|CUDABlas",
+    "cuDNN": r"(?i)\bcudnn",
+    "cuRAND": r"\bcurand",
+    "cuFFT, cuSPARSE or cuSOLVER": r"\bcu(fft|sparse|solver)",
+    "CUTLASS": r"\b(cutlass|cute)(/|::)",
+    "Thrust": r"\bthrust(/|::)",
+    "CUB's device-wide algorithms": r"\bcub/device/|\bDevice(Reduce|Scan|Select|Histogram|\w*Sort|Segmented\w+)\b",
+    "thread block clusters": r"\bthis_cluster\b|\bcluster_group\b",
+    "cuda::barrier and cuda::pipeline": r"\bcuda(/|::)(barrier|pipeline|ptx|memcpy_async)\b|cuda_awbarrier",
+    "textures": r"\btex[123]D|TextureObject",
+    "the driver's API": r"\bcu(TensorMap|Launch|Module|Ctx|Mem)\w+",
+}
+# Of these the emulator has much, and not all.
+_PARTLY_EMULATED = re.compile(
+    r"\b(cub|cooperative_groups|cg|cuda)(::|/|\W has not)|\b(cuda[A-Z]|__[a-z])\w+. was not declared"
+)
+_UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )([\w:]+)")
+_NVIDIAS = re.compile(r"(cu|nv|nccl|__cuda)[A-Za-z]|.*\bcuda::")
+
+
+@dataclass(frozen=True)
+class Library:
+    path: Path
+    handle: ctypes.CDLL
+    module: ModuleType | None  # what PYBIND11_MODULE made
+    operators: tuple[str, ...]  # what TORCH_LIBRARY defined, as "namespace::name"
+    suffix: str  # after those namespaces, if their own names were taken
+
+
+def first_that_serves(project: Project, attempt: Callable[[bool], T]) -> T:
+    """`attempt` is told whether to use the narrow stand-ins for torch's headers."""
+    *first, last = project.attempts()
+    for is_narrow in first:
+        with suppress(BuildFailure):
+            return attempt(is_narrow)
+    return attempt(last)
+
+
+def _register(handle: ctypes.CDLL, path: Path) -> tuple[tuple[str, ...], str]:
+    """cuda/files/torch/library.h has the other side."""
+    if not hasattr(handle, "workbench_register"):
+        return (), ""
+    handle.workbench_register.restype = ctypes.c_char_p
+    for suffix in ("", f"_{path.stem.rpartition('-')[2][-12:]}_{path.parent.name}"):
+        answer = handle.workbench_register(suffix.encode()).decode(errors="replace")
+        if not answer.startswith("!"):
+            return tuple(dict.fromkeys(answer.split())), suffix
+    raise BuildFailure(f"its operators cannot be registered: {answer[1:].strip()[:600]}")
+
+
+def _import(path: Path) -> ModuleType | None:
+    """Under whichever name the source has given it."""
+    if not (found := re.search(rb"\0PyInit_(\w+)\0", path.read_bytes())):
+        return None
+    name = found[1].decode()
+    loader = importlib.machinery.ExtensionFileLoader(name, str(path))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
+    loader.exec_module(module)
+    return module
+
+
+@functools.cache
+def open_library(path: Path) -> Library:
+    try:
+        handle = ctypes.CDLL(str(path))
+    except OSError as error:
+        missing = _UNDEFINED.search(str(error))
+        raise BuildFailure(f"undefined reference to `{demangle(missing[1])}'" if missing else str(error)) from None
+    operators, suffix = _register(handle, path)
+    return Library(path, handle, _import(path), operators, suffix)
+
+
+def _empty_source(folder: Path) -> list[Path]:
+    (folder / "empty.cu").touch()
+    return [folder / "empty.cu"]
+
+
+def nvcc_builds(project: Project) -> bool:
+    """False if no nvcc here can build even an empty file. If it rejects this one alone, that is raised."""
+    try:
+        first_that_serves(project, lambda is_narrow: build_library(gpu_recipe(project, ("90",), is_narrow)))
+    except EnvironmentFailure:
+        return False
+    except BuildFailure:
+        try:
+            build_library(Recipe("empty", [], _empty_source, ("90",)))
+        except (BuildFailure, EnvironmentFailure):
+            return False
+        raise
+    return True
+
+
+def _construct_in(text: str) -> str | None:
+    return next((name for name, pattern in _BEYOND_THE_EMULATOR.items() if re.search(pattern, text)), None)
+
+
+def _needs_a_gpu(reason: str) -> NotImplementedError:
+    return NotImplementedError(f"it needs a GPU, as the emulator {reason}")
+
+
+def _load_emulated(project: Project) -> Library:
+    """Where g++ fails, the fault is the file's only if nvcc would have failed too."""
+
+    def attempt(is_narrow: bool) -> Library:
+        try:
+            return open_library(build_library(project_recipe(project, is_narrow)))
+        except BuildFailure as failure:
+            first_error = re.split(r"error:|undefined reference", str(failure), maxsplit=1)[-1]
+            if construct := _construct_in("\n".join(first_error.splitlines()[:2])):
+                nvcc_builds(project)
+                raise _needs_a_gpu(f"does not run {construct}") from None
+            raise
+
+    try:
+        library = first_that_serves(project, attempt)
+    except BuildFailure as failure:
+        missing, first_line = _UNDEFINED.search(str(failure)), str(failure).partition("\n")[0]
+        if missing and not _NVIDIAS.match(missing[1]):
+            raise
+        if not (nvcc_builds(project) or missing or _PARTLY_EMULATED.search(first_line) or _construct_in(project.code)):
+            raise
+        raise _needs_a_gpu(f"lacks {missing[1]}" if missing else f"cannot build it: {first_line}") from None
+    emulator.attach(library.path)
+    return library
+
+
+def load_project(project: Project, on_gpu: bool) -> Library:
+    note_read(path for path in project.files if not path.is_relative_to(cache_folder()))
+    if project.uses_cuda and not on_gpu:
+        return _load_emulated(project)
+    architectures = installed_architectures() if project.uses_cuda else ()
+    if architectures:
+        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)  # for a file that calls the driver
+    return first_that_serves(
+        project, lambda is_narrow: open_library(build_library(gpu_recipe(project, architectures, is_narrow)))
+    )
+
+
+def raise_emulated_fault() -> None:
+    """Ends a call in the emulator."""
+    if fault := emulator.finish_call():
+        kind, _, detail = fault.partition(": ")  # as cuda/host/ reports them
+        if kind == "stream":
+            raise Misbehaviour(detail)
+        if kind == "unsupported":
+            raise _needs_a_gpu(f"does not run {detail}")
+        raise RuntimeError(f"CUDA error, emulated: {fault}")
