@@ -48,6 +48,7 @@ struct Body {
   void* closure;
 };
 inline Body kernel;
+inline uint64_t blocks_started;
 
 // How many of the threads that met at the last barrier voted yes.
 inline int barrier_votes;
@@ -155,7 +156,7 @@ EMULATOR_OWN inline bool release(State state, int threads) {
 
 EMULATOR_OWN inline void run_block(Body body) {
   const int threads = blockDim.x * blockDim.y * blockDim.z, warps = (threads + warpSize - 1) / warpSize;
-  kernel = body;
+  kernel = body, ++blocks_started;
   for (int t = 0; t < threads; ++t) {
     Fiber& fiber = fibers[t];
     fiber.index = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};

@@ -1,0 +1,7 @@
+// Stands in for torch's header: of its thousands of operators, only those that the source names are declared.
+// workbench/building/narrow.py lists them. A file that needs more is built again with the real headers.
+#pragma once
+
+#include <narrow_tensor.h>
+
+#include <named_operators.h>
