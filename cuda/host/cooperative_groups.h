@@ -4,8 +4,8 @@
 
 #include <cuda_runtime.h>
 
-#include "async_copies.h"
-#include "cuda_std.h"
+#include "emulator/async_copies.h"
+#include "emulator/cuda_std.h"
 
 namespace cooperative_groups {
 

@@ -2,6 +2,8 @@
 // docs/emulation.md lists what it runs. The types are NVIDIA's own, from the headers in the Triton wheel.
 #pragma once
 
+#define __CUDA_RUNTIME_H__  // or a library's header could bring in the real one
+
 #include <cassert>
 #include <cfloat>
 #include <climits>
@@ -14,13 +16,13 @@
 #include <cuda_runtime_api.h>
 #include <vector_functions.h>
 
-#include "atomics.h"
-#include "fast_math.h"
-#include "half_math.h"
-#include "hooks.h"
-#include "intrinsics.h"
-#include "runtime.h"
-#include "warp.h"
+#include "emulator/atomics.h"
+#include "emulator/fast_math.h"
+#include "emulator/half_math.h"
+#include "emulator/hooks.h"
+#include "emulator/intrinsics.h"
+#include "emulator/runtime.h"
+#include "emulator/warp.h"
 
 #undef __shared__
 #undef __forceinline__

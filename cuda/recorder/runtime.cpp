@@ -2,6 +2,7 @@
 // code with no GPU and learn which kernels it would launch, and how.
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
 #include <map>
 #include <sstream>
 #include <string>
@@ -76,13 +77,30 @@ cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return c
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaMemset(void*, int, size_t) { return cudaSuccess; }
+cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaOccupancyMaxActiveClusters(int*, const void*, const cudaLaunchConfig_t*) {
   return cudaErrorNotSupported;
 }
 
 static int multiprocessors;
+static cudaDeviceProp assumed;
 void assume_multiprocessors(int count) { multiprocessors = count; }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+void assume_device(int major, int minor, int shared_bytes) {
+  assumed.major = major, assumed.minor = minor;
+  assumed.sharedMemPerBlockOptin = assumed.sharedMemPerMultiprocessor = shared_bytes;
+}
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int) {
+  *device = assumed;
+  device->multiProcessorCount = multiprocessors;
+  device->warpSize = 32, device->maxThreadsPerBlock = 1024, device->maxThreadsPerMultiProcessor = 2048;
+  device->maxGridSize[0] = INT32_MAX, device->maxGridSize[1] = device->maxGridSize[2] = 65535;
+  device->sharedMemPerBlock = 48 * 1024;
+  return cudaSuccess;
+}
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   if (attribute != cudaDevAttrMultiProcessorCount) return cudaErrorNotSupported;
   return *value = multiprocessors, cudaSuccess;

@@ -14,6 +14,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -41,6 +42,7 @@ class Recipe:
     ldflags: list[str] = field(default_factory=list)
     keeps_ptx: bool = False
     binds_late: bool = False  # it may leave symbols for the loader to find, as a Python module does
+    after_linking: Callable[[Path], None] | None = None  # given the new library
     remembers_failure: bool = False  # for a first attempt, which another recipe follows
 
 
@@ -73,7 +75,9 @@ def first_messages(output: str, count: int = 8) -> str:
 @contextmanager
 def cache_entry(name: str, *facts: object) -> Iterator[Path]:
     """The folder for what depends on these facts, which may not exist yet. No other process enters meanwhile."""
-    key = hashlib.sha256(repr((torch.__version__, require_cxx(), facts)).encode()).hexdigest()[:20]
+    key = hashlib.sha256(repr((torch.__version__, sys.version_info[:2], require_cxx(), facts)).encode()).hexdigest()[
+        :20
+    ]
     folder = cache_folder() / f"{name}-{key}"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +92,7 @@ def cache_entry(name: str, *facts: object) -> Iterator[Path]:
         ) from error
 
 
-def _also_read(library: Path) -> list[Path]:
+def also_read(library: Path) -> list[Path]:
     """The user's files that a build read where they lie, and not as copies."""
     return [Path(name) for name in json.loads(library.with_suffix(".json").read_text())]
 
@@ -101,7 +105,7 @@ def _is_sound(library: Path, recipe: Recipe) -> bool:
 
 
 def _seal(library: Path, recipe: Recipe) -> str:
-    others = _also_read(library)
+    others = also_read(library)
     # The same sources in another place would have found other files beside them.
     return checksum([library, *others]) + (ascii([*map(str, recipe.inputs)]) if others else "")
 
@@ -121,13 +125,15 @@ def build_library(recipe: Recipe) -> Path:
             name, place = folder.name.replace("-", "_"), Path(tempfile.mkdtemp(dir=folder))
             try:
                 library = _build(recipe, name, place, nvcc.home if nvcc else None)
+                if recipe.after_linking:
+                    recipe.after_linking(library)
             except BuildFailure as error:
                 if recipe.remembers_failure:
                     failure.write_text(str(error), "utf-8", "replace")
                 raise
             library.with_suffix(".json").write_text(json.dumps(_read_in_place(place)))
             library.with_suffix(".sha256").write_text(_seal(library, recipe))
-        note_read(_also_read(library))
+        note_read(also_read(library))
         return library
 
 
@@ -138,12 +144,17 @@ def load_library(recipe: Recipe) -> Path:
     return library
 
 
-def _read_in_place(folder: Path) -> list[str]:
-    """From the compilers' own lists of dependencies, which ninja keeps."""
+def ask_ninja(folder: Path, tool: str) -> str:
     import ninja
 
-    listing = subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-t", "deps"], cwd=folder, capture_output=True).stdout
-    read = {(folder / os.fsdecode(name)).resolve() for name in set(re.findall(rb"(?m)^    (.+)$", listing))}
+    return os.fsdecode(
+        subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-t", tool], cwd=folder, capture_output=True).stdout
+    )
+
+
+def _read_in_place(folder: Path) -> list[str]:
+    """From the compilers' own lists of dependencies, which ninja keeps."""
+    read = {(folder / name).resolve() for name in set(re.findall(r"(?m)^    (.+)$", ask_ninja(folder, "deps")))}
     outside = (path for path in read if path.is_file() and not path.is_relative_to(cache_folder().resolve()))
     return sorted(map(str, users_files(outside)))
 
@@ -175,7 +186,9 @@ def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> P
                 is_python_module=False,
             )
     except RuntimeError as error:
-        broken_tool = re.search(r"unsupported GNU version|Killed signal|File size limit|Ninja is required", str(error))
+        broken_tool = re.search(
+            r"unsupported GNU version|Killed signal|File size limit|Ninja is required|Python.h: No such", str(error)
+        )
         failure = EnvironmentFailure if broken_tool or is_environmental(error) else BuildFailure
         raise failure(first_messages(str(error))) from None
     return next(folder.glob("*.so"))

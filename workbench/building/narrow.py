@@ -38,11 +38,11 @@ def write_operator(name: str, folder: Path) -> None:
     _write(folder / "ATen" / "ops" / f"{name}.h", text)
 
 
-def _write_tensor(words: set[str], folder: Path) -> None:
+def write_tensor(code: str, folder: Path) -> None:
     """The class stays whole. Of its methods' bodies, those that nothing calls are dropped."""
     text = (ATEN / "core" / "TensorBody.h").read_text("utf-8")
     callers = _METHOD.sub("", text) + (ATEN / "TensorOperators.h").read_text("utf-8")
-    called = words | set(re.findall(r"(?:\.|->|return )(\w+)\(", callers))
+    called = set(re.findall(r"\w+", code)) | set(re.findall(r"(?:\.|->|return )(\w+)\(", callers))
     text = _METHOD.sub(lambda method: method[0] if method[1] in called else "", text)
     calls = set(re.findall(r"at::_ops::(\w+)::", text))
     headers = re.findall(r"#include <ATen/ops/(\w+)_ops\.h>", (ATEN / "MethodOperators.h").read_text("utf-8"))
@@ -60,12 +60,9 @@ def generate(code: str, folder: Path) -> None:
     operators = sorted(name for name in named if (ATEN / "ops" / f"{name}.h").exists())
     for name in operators:
         write_operator(name, folder)
-    _write_tensor(words, folder)
-    headers = [f"ATen/ops/{name}.h" for name in operators]
-    if any(word.startswith(("TORCH_LIBRARY", "_TORCH_LIBRARY")) for word in words):
-        headers.append("torch/library.h")
-    _write(folder / "named_operators.h", "".join(f"#include <{header}>\n" for header in headers))
+    includes = "".join(f"#include <ATen/ops/{name}.h>\n" for name in operators)
+    _write(folder / "workbench" / "named_operators.h", includes)
     needs_libraries = any(
         re.search(r"(?i)cu(blas|sparse|solver|dnn)|Cuda\w+Handle|globalContext", word) for word in words
     )
-    _write(folder / "named_libraries.h", "#define WORKBENCH_NAMES_A_LIBRARY\n" * needs_libraries)
+    _write(folder / "workbench" / "named_libraries.h", "#define WORKBENCH_NAMES_A_LIBRARY\n" * needs_libraries)

@@ -9,9 +9,10 @@ from pathlib import Path
 from workbench.building import libraries, narrow
 from workbench.building.cache import Recipe
 from workbench.building.dependencies import dependencies, include_folders, macros
+from workbench.building.refusals import with_refusals
 from workbench.building.sources import CUDA, read_source
 from workbench.building.staging import Edit, copy_sources, quoted, search_flags, write_units
-from workbench.building.syntax import closing, masked, without_comments
+from workbench.building.syntax import without_comments
 
 # torch switches these off for its own half types. A file that was written for plain nvcc expects them.
 HALF_OPERATORS = [
@@ -19,10 +20,8 @@ HALF_OPERATORS = [
 ]
 
 _TORCH_INCLUDE = re.compile(r'#\s*include\s*["<](torch|ATen|c10|THC|pybind11)/')
-_CHECK = re.compile(r"\b(TORCH_CHECK(?:_VALUE|_TYPE)?|AT_ASSERTM?|TORCH_INTERNAL_ASSERT|AT_ERROR)(?=\s*\()")
-_ABOUT_A_FAULT = re.compile(r"(?i)success|GetError|LastError|cuda error|\bfail|\b(err|error|status)\b\s*[=!,)]")
 _CHOOSES_ARCHITECTURE = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
-_COUNTED = ("__cudaPushCallConfiguration", "cudaLaunchKernelExC")  # by cuda/files/launch_count.h
+_COUNTED = ("__cudaPushCallConfiguration", "cudaLaunchKernelExC")  # by cuda/files/workbench/launch_count.h
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,18 @@ class Project:
         return (*self.nvcc_flags, *self.cxx_flags)
 
     @functools.cached_property
+    def _files_of(self) -> dict[Path, list[Path]]:
+        return {unit: dependencies(unit, self.flags) for unit in self.units}
+
+    @property
     def files(self) -> list[Path]:
-        return [*dict.fromkeys(path for unit in self.units for path in dependencies(unit, self.flags))]
+        return [*dict.fromkeys(path for paths in self._files_of.values() for path in paths)]
 
     @functools.cached_property
     def code(self) -> str:
         return "\n".join(without_comments(read_source(path)) for path in self.files)
 
-    @property
+    @functools.cached_property
     def uses_torch(self) -> bool:
         return bool(_TORCH_INCLUDE.search(self.code))
 
@@ -57,37 +60,31 @@ class Project:
     def inputs(self) -> list[Path]:
         """With ours that shape the build."""
         ours = [*(CUDA / "files").rglob("*.h"), *(CUDA / "narrow").rglob("*.h")]
-        ours += [Path(__file__).with_name(f"{name}.py") for name in ("projects", "narrow", "staging", "syntax")]
-        return [*self.files, *sorted(ours)]
+        ours += [Path(__file__).with_name(f"{name}.py") for name in ("narrow", "refusals", "staging", "syntax")]
+        return [*self.files, *sorted(ours), Path(__file__)]
 
-    def search_flags(self, is_narrow: bool) -> list[str]:
+    def search_flags(self, is_narrow: bool, for_nvcc: bool = False) -> list[str]:
         stand_ins = [CUDA / "files", *(["generated", CUDA / "narrow"] if is_narrow else [])]
-        return [*(f"-I{folder}" for folder in stand_ins), *search_flags(self.flags)]
+        return [*(f"-I{folder}" for folder in stand_ins), *search_flags(self.flags, for_nvcc)]
 
-    def stage(self, folder: Path, is_narrow: bool, emulation: Edit | None = None, prelude: str = "") -> list[Path]:
-        edit = emulation or str
-        copy_sources(
-            self.files, self.flags, folder, lambda text: edit(with_refusals(text) if self.uses_torch else text)
-        )
+    def stage(self, folder: Path, is_narrow: bool, edit: Edit, emulated: bool = False) -> list[Path]:
+        """Returns the sources to compile."""
+        refusals = with_refusals if self.uses_torch else str
+        copy_sources(self.files, self.flags, folder, lambda text: edit(refusals(text)))
         if is_narrow:
             narrow.generate(self.code, folder / "generated")
-        prelude += f"#undef TORCH_EXTENSION_NAME\n#define TORCH_EXTENSION_NAME {self.name}\n"
-        return write_units(self.units, folder, emulation is not None, prelude)
+        if is_narrow and not emulated:  # the emulator has the whole of it precompiled
+            narrow.write_tensor(self.code, folder / "generated")
 
+        def prelude(unit: Path) -> str:
+            defines_operators = any("TORCH_LIBRARY" in read_source(path) for path in self._files_of[unit])
+            return (
+                f"#include <{'cuda_runtime.h' if emulated else 'workbench/launch_count.h'}>\n"
+                "#include <workbench/refusals.h>\n"
+                f"#undef TORCH_EXTENSION_NAME\n#define TORCH_EXTENSION_NAME {self.name}\n"
+            ) + "#define WORKBENCH_DEFINES_OPERATORS\n" * defines_operators
 
-def with_refusals(text: str) -> str:
-    """Makes a failed check raise NotImplementedError, unless it is about the status of a call."""
-    code = masked(text)
-
-    def edit(check: re.Match[str]) -> str:
-        arguments = text[check.end() : closing(code, code.index("(", check.end())) + 1]
-        if code[check.start()] == " " or _ABOUT_A_FAULT.search(arguments):
-            return check[0]
-        if re.search(r"#\s*define\s+$", code[max(0, check.start() - 40) : check.start()]):
-            return check[0]
-        return "WORKBENCH_REFUSE" if check[0] == "AT_ERROR" else "WORKBENCH_REFUSE_UNLESS"
-
-    return _CHECK.sub(edit, text)
+        return write_units(self.units, folder, emulated, prelude)
 
 
 def _own_flags(flags: tuple[str, ...], is_narrow: bool) -> list[str]:
@@ -107,18 +104,19 @@ def _architecture_flags(project: Project, architectures: tuple[str, ...]) -> lis
 
 
 def gpu_recipe(project: Project, architectures: tuple[str, ...], is_narrow: bool = False) -> Recipe:
-    both = [*project.search_flags(is_narrow), "-include", str(CUDA / "files" / "refusals.h")]
-    headers = libraries.header_flags()
-    nvcc = [*both, "-lineinfo", *_architecture_flags(project, architectures), *(f"-Xcompiler={x}" for x in headers)]
+    # Without the last, two builds of one file would share the static variables of its templates.
+    host = [*libraries.header_flags(), "-fno-gnu-unique"]
+    nvcc = [*project.search_flags(is_narrow, for_nvcc=True), *(f"-Xcompiler={flag}" for flag in host)]
+    nvcc += ["-lineinfo", *_architecture_flags(project, architectures)]
     if not project.uses_torch:
         nvcc += ["-O3", *(f"-U{name}" for name in HALF_OPERATORS if f"-D{name}" not in macros(project.flags))]
     counts = [f"-Wl,--wrap={name}" for name in _COUNTED]
     return Recipe(
         project.name,
         project.inputs(),
-        lambda folder: project.stage(folder, is_narrow, prelude="#include <launch_count.h>\n"),
+        lambda folder: project.stage(folder, is_narrow, edit=str),
         architectures if project.uses_cuda else (),
-        cflags=quoted([*both, *headers, *_own_flags(project.cxx_flags, is_narrow)]),
+        cflags=quoted([*project.search_flags(is_narrow), *host, *_own_flags(project.cxx_flags, is_narrow)]),
         cuda_cflags=quoted([*nvcc, *_own_flags(project.nvcc_flags, is_narrow)]),
         ldflags=quoted([*libraries.link_flags(project.link_flags), *counts]),
         binds_late=True,

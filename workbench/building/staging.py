@@ -21,10 +21,12 @@ def _mirror(path: Path, folder: Path) -> Path:
     return folder / "mirror" / path.relative_to(path.anchor)
 
 
-def search_flags(flags: Sequence[str]) -> list[str]:
+def search_flags(flags: Sequence[str], for_nvcc: bool = False) -> list[str]:
     """Each folder's copies, and then the folder itself, for a header that only the real build turns out to read."""
-    folders = [(f"searched-{index}", f"searched-{index}-itself") for index in range(len(include_folders(flags)) + 1)]
-    return [f"-I{name}" for names in zip(*folders, strict=True) for name in names]
+    *named, beside = (f"searched-{index}" for index in range(len(include_folders(flags)) + 1))
+    # A file beside the source must not hide a system header of its name.
+    quoted_only = [f"{'-Xcompiler=' * for_nvcc}-iquote{name}" for name in (beside, f"{beside}-itself")]
+    return [*(f"-I{name}" for name in (*named, beside)), *(f"-I{name}-itself" for name in named), *quoted_only]
 
 
 def quoted(flags: Sequence[str]) -> list[str]:
@@ -54,7 +56,9 @@ def is_cuda(unit: Path) -> bool:
     return unit.suffix.lower() in (".cu", ".cuh")
 
 
-def write_units(units: Sequence[Path], folder: Path, emulated: bool, prelude: str = "") -> list[Path]:
+def write_units(
+    units: Sequence[Path], folder: Path, emulated: bool, prelude: Callable[[Path], str] = lambda _: ""
+) -> list[Path]:
     """A plainly named source for each of `units`, which have been copied."""
     sources = []
     for index, unit in enumerate(units):
@@ -63,5 +67,5 @@ def write_units(units: Sequence[Path], folder: Path, emulated: bool, prelude: st
         copy.with_name(f"unit-{index}.inc").symlink_to(copy)
         implicit = "#include <cstdint>\n#include <cuda_runtime.h>\n" if is_cuda(unit) else ""
         sources.append(folder / f"unit-{index}{'.cu' if is_cuda(unit) and not emulated else '.cpp'}")
-        sources[-1].write_text(f'{implicit}{prelude}#include "beside-{index}/unit-{index}.inc"\n')
+        sources[-1].write_text(f'{implicit}{prelude(unit)}#include "beside-{index}/unit-{index}.inc"\n')
     return sources

@@ -61,7 +61,7 @@ def load_cuda_file(path: Path, on_gpu: bool) -> Kernel:
 
 
 def file_recipe(path: Path, architectures: tuple[str, ...]) -> Recipe:
-    return projects.gpu_recipe(projects.Project((path,), name="file"), architectures)
+    return projects.gpu_recipe(projects.Project((path,)), architectures)
 
 
 def stage(files: Sequence[Path], units: Sequence[Path], folder: Path, emulated: bool) -> list[Path]:

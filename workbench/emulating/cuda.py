@@ -13,7 +13,7 @@ _Listener = ctypes.CFUNCTYPE(None, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint)
 
 
 class _Controls(ctypes.Structure):
-    """As in cuda/host/controls.h."""
+    """As in cuda/host/emulator/controls.h."""
 
     _fields_ = (
         ("reversed", ctypes.c_bool),
@@ -52,7 +52,7 @@ def finish_call() -> str:
 
 
 def reversed_schedule() -> AbstractContextManager[None]:
-    """Blocks, warps and lanes run from last to first. cuda/host/scheduler.h describes the schedules."""
+    """Blocks, warps and lanes run from last to first. cuda/host/emulator/scheduler.h describes the schedules."""
     return overridden(_controls, "reversed", True)
 
 

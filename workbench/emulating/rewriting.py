@@ -4,7 +4,7 @@ Every line keeps its number.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.building.syntax import closing, line_breaks, masked, without_comments
 
@@ -25,20 +25,23 @@ _ASSEMBLY = re.compile(rf"\b(?:asm|__asm__|__asm)\b{_SPACE}(?:volatile|__volatil
 _NVCC_MACRO = re.compile(r"\b(__CUDACC__|__CUDA_ARCH__|__CUDACC_VER_M\w+)")
 # Each of these libraries has one stand-in for all its headers.
 _HEADERS = {
-    r"cub/(cub|config|version|util_\w+|(block|warp|thread)/\w+)\.cuh": "cub.h",
+    r"cub/(cub|config|version|util_\w+|(block|warp|thread)/\w+)\.cuh": "emulator/cub.h",
     r"cooperative_groups/\w+\.h": "cooperative_groups.h",
-    r"cuda/std/[\w.]+|cuda/(atomic|cmath|functional|type_traits|utility|version)": "cuda_std.h",
-    r"cuda_pipeline(_primitives)?\.h": "async_copies.h",
+    r"cuda/std/[\w.]+|cuda/(atomic|cmath|functional|type_traits|utility|version)": "emulator/cuda_std.h",
+    r"cuda_pipeline(_primitives)?\.h": "emulator/async_copies.h",
     r"device_(launch_parameters|functions|atomic_functions)\.h|(math|common)_functions\.h|sm_\w+\.h": "cuda_runtime.h",
 }
 # How an extension asks where a tensor is, and what it must ask when "the device" is the CPU.
-_DEVICE_WORDS = {
+_DEVICE_WORDS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"(?<=[.>])type\(\)\.(?=is_cuda)": "",
     r"(?<=[.>])is_(cuda|cpu)(?=\s*\()": lambda match: "is_cpu" if match[1] == "cuda" else "is_cuda",
     r"([=!]=\s*(?:\w+::)*)(k|DeviceType::)CPU\b": r"\1\2Meta",
     r"\b(k|(?:DeviceType|DispatchKey|Backend)::)CUDA\b": r"\1CPU",
     r"(?<=\.)cuda(?=\s*\(\s*\))": "cpu",
     r"(?<=\.)(get_device|device\(\)\s*\.index)\s*\(\s*\)": "is_cuda()",  # which is 0
     r'\b((?:[dD]evice|to)\s*(?:\w+\s*)?\(\s*)"cuda(?::0)?"': r'\1"cpu"',
+    r"(?<=\.)pinned_memory\(true\)": "pinned_memory(false)",
+    r"(?<=\.)pin_memory(?=\(\))": "clone",
     r"\btorch::cuda::synchronize\s*\([^()]*\)": "cudaDeviceSynchronize()",
     r"\btorch::cuda::is_available\s*\(\s*\)": "true",
 }
@@ -76,7 +79,9 @@ def _kernel_start(code: str, end: int) -> int:
             follows_a_name = follower.isalnum() or follower == "_"
             if word in ("else", "return", "do") or (follows_a_name and word not in ("::", "->", "##", ".")):
                 break
-            if (not is_name and word not in ("::", "->", "##", ".", ">", "]", ")")) or (word, follower) == (")", "("):
+            if not is_name and word not in ("::", "->", "##", ".", ">", "]", ")"):
+                break
+            if word == ")" and follower in ("(", ":"):  # the end of a condition
                 break
         depth += (word in (")", "]")) - (word in ("(", "["))
         angles += 0 if depth else (word == ">") - (word == "<")
@@ -131,8 +136,12 @@ def rewrite(source: str) -> str:
     return _with_launches(_without_assembly(text))
 
 
-def rewrite_extension(source: str) -> str:
-    text = rewrite(source)
+def with_the_cpu_as_device(text: str) -> str:
+    """For an extension whose tensors are on the CPU. cuda/host/without_gpu/ has the headers that go with it."""
     for pattern, replacement in _DEVICE_WORDS.items():
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, replacement, text)
     return text
+
+
+def rewrite_extension(source: str) -> str:
+    return with_the_cpu_as_device(rewrite(source))

@@ -4,12 +4,17 @@ import ctypes
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from workbench.building import extension, projects
-from workbench.building.cache import Recipe, load_library
-from workbench.building.sources import CUDA
+from workbench.building.cache import Recipe, build_library, load_library
+from workbench.building.sources import CUDA, emulator_sources
+from workbench.building.staging import quoted
+from workbench.emulating import rewriting
+from workbench.emulating.recipes import WITHOUT_GPU
 from workbench.explaining.facts import Launch, Target
 from workbench.explaining.machine_code import ptx_of, read_code
-from workbench.kernels.files import c_contract, cuda
+from workbench.kernels.files import bindings, c_contract, cuda, native
 from workbench.kernels.loader import built_in_kernels
 from workbench.kernels.registry import Entry
 from workbench.ops.description import Op
@@ -42,20 +47,45 @@ def _record_ours(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     return binary
 
 
+def _open_recording(project: projects.Project, target: Target) -> native.Library:
+    """An extension's host code gets tensors on the CPU, as it does in the emulator."""
+
+    def attempt(is_narrow: bool) -> native.Library:
+        recipe = projects.gpu_recipe(project, (target.architecture,), is_narrow)
+        if project.uses_torch:
+            recipe = replace(
+                recipe,
+                inputs=[*recipe.inputs, *emulator_sources(), Path(rewriting.__file__)],
+                sources=lambda folder: project.stage(folder, is_narrow, rewriting.with_the_cpu_as_device),
+                cflags=[*quoted(WITHOUT_GPU), *recipe.cflags],
+                cuda_cflags=[*quoted(WITHOUT_GPU), *recipe.cuda_cflags],
+            )
+        return native.open_library(build_library(_recording(recipe, _RUNTIME)))
+
+    library = native.first_that_serves(project, attempt)
+    library.handle.assume_multiprocessors(target.multiprocessors)
+    library.handle.assume_device(*divmod(int(target.architecture), 10), target.shared_bytes)
+    return library
+
+
 def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     if op is not op.forward:
-        raise NotImplementedError("a .cu file enters the forward op alone")
+        raise NotImplementedError("the launches of a .cu file are shown for the forward op alone")
     path = Path(entry.path).resolve()
-    project = cuda.project_of(path, entry.function, entry.flags, op)
-    binary = load_library(_recording(projects.gpu_recipe(project, (target.architecture,)), _RUNTIME))
-    library, signature = ctypes.CDLL(str(binary)), c_contract.Signature.of(op, inputs)
+    library = _open_recording(cuda.project_of(path, entry.function, entry.flags, op), target)
+    if library.module or library.operators:
+        if (function := bindings.find_function(library, entry.function, op, path)) is None:
+            raise NotImplementedError(f"it has no {op.name}")
+        on_cpu = inputs.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype))
+        op.adapt(function)(*on_cpu.values.values())
+        return library.path
+    signature = c_contract.Signature.of(op, inputs)
     try:
-        function = cuda.entry_point(library, entry.function, op, inputs.dtype)
+        function = cuda.entry_point(library.handle, entry.function, op, inputs.dtype)
     except NotImplementedError as error:
         raise NotImplementedError(f"{error}; choose another --dtype") from None
-    library.assume_multiprocessors(target.multiprocessors)
     function(*signature.arguments(list(inputs.values.values()), signature.outputs, lambda _: _SOMEWHERE, 0))
-    return binary
+    return library.path
 
 
 def cuda_launches(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[Launch]:

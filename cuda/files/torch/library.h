@@ -24,8 +24,8 @@ struct __attribute__((visibility("hidden"))) DeferredLibraryInit {
   DeferredLibraryInit(Library::Kind kind, void (*body)(Library&), const char* name,
                       std::optional<c10::DispatchKey> key, const char* file, uint32_t line)
       : kind(kind), body(body), name(name), key(key), file(file), line(line) {
-#ifdef WORKBENCH_EMULATED
-    // The emulator's tensors are on the CPU, and are for the CUDA kernels.
+#ifdef WORKBENCH_WITHOUT_GPU
+    // The tensors are on the CPU, and are for the CUDA kernels.
     if (key == c10::DispatchKey::CPU || key == c10::DispatchKey::AutogradCPU) return;
     if (key == c10::DispatchKey::CUDA) this->key = c10::DispatchKey::CPU;
     if (key == c10::DispatchKey::AutogradCUDA) this->key = c10::DispatchKey::AutogradCPU;

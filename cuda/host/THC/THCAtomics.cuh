@@ -1,5 +1,5 @@
 #pragma once
 
-#include <torch_cuda.h>
+#include <ATen/cuda/CUDAContext.h>
 
 #include <ATen/cuda/Atomic.cuh>

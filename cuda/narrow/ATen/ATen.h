@@ -2,6 +2,10 @@
 // workbench/building/narrow.py lists them. A file that needs more is built again with the real headers.
 #pragma once
 
-#include <narrow_tensor.h>
+#include <workbench/tensor.h>
 
-#include <named_operators.h>
+#include <workbench/named_operators.h>
+
+#ifdef WORKBENCH_DEFINES_OPERATORS
+#include <torch/library.h>
+#endif

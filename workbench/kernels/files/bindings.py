@@ -8,17 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.building.syntax import masked
+from workbench.building.syntax import closing, masked
 from workbench.errors import BuildFailure
 from workbench.kernels.files.native import Library
 from workbench.kernels.kernel import Function
 from workbench.ops import BUILT_IN_OPS
 from workbench.ops.description import Op
 
-_BINDS = re.compile(r"\b(PYBIND11_MODULE|\w*TORCH_LIBRARY\w*)\b")
-_HOST_FUNCTION = re.compile(
-    r"(?m)^(?!\s*(?:static|template|#))[\w:<>,&\s]+?\b(\w+)\s*\(([^(){};]*\bTensor\b[^{};]*)\)\s*\{"
-)
+_BINDS = re.compile(r"\b(PYBIND11_MODULE|\w*TORCH_LIBRARY(_FRAGMENT|_EXPAND)?)\b")
+_HOST_FUNCTION = re.compile(r"(?<=[\w>&])[\s&]+(?!if\b|for\b)(\w+)\s*\([^(){};]*\bTensor\b[^{};]*\)\s*\{")
+_NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{")
 _PARAMETER = re.compile(r"(\w+): ((?:[^,\[]|\[[^\]]*\])+)")
 
 
@@ -57,13 +56,22 @@ def _choose(names: list[str], asked: str, op: Op, path: Path) -> str | None:
     )
 
 
+def _host_functions(code: str) -> dict[str, str]:
+    """Those that take a tensor, each with its full name."""
+    code = masked(code)
+    spaces = [(each[1], each.end(), closing(code, each.end() - 1)) for each in _NAMESPACE.finditer(code)]
+    return {
+        found[1]: "::".join([*(name for name, start, end in spaces if start < found.start(1) < end), found[1]])
+        for found in _HOST_FUNCTION.finditer(code)
+    }
+
+
 def missing_binding(code: str, asked: str, op: Op, path: Path) -> str:
     """For a file whose binding lies in some other file: the line that binds its function."""
-    names = [*dict.fromkeys(name for name, _ in _HOST_FUNCTION.findall(masked(code)))]
-    if _BINDS.search(code) or not (asked or names):
+    if _BINDS.search(code) or not ((functions := _host_functions(code)) or asked):
         return ""
-    name = asked or _choose(names, "", op, path) or names[0]
-    return f'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{name.rpartition("::")[2]}", &{name}); }}'
+    name = asked or _choose([*functions], "", op, path) or next(iter(functions))
+    return f'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{name}", &{functions.get(name, name)}); }}'
 
 
 def _from_pybind(name: str, function: Any) -> Bound:
@@ -114,7 +122,7 @@ def _adapter(bound: Bound, library: Library, values: dict[str, Any], op: Op, pat
     options = "" if library.module else ", is_python_module=False"
     return (
         "import torch.utils.cpp_extension\n"
-        f'extension = torch.utils.cpp_extension.load("adapted", [{str(path)!r}]{options})\n'
+        f'extension = torch.utils.cpp_extension.load("extension", [{str(path)!r}]{options})\n'
         f"def {op.name}({', '.join(values)}): return {bound.spelling}({arguments}){result}"
     )
 
@@ -128,7 +136,7 @@ def find_function(library: Library, asked: str, op: Op, path: Path) -> Function 
         for name, member in members.items()
         if callable(member) and not isinstance(member, type) and not name.startswith("__")
     }
-    if (name := _choose(sorted(offered), asked.rpartition("::")[2], op, path)) is None:
+    if (name := _choose(sorted(offered), asked, op, path)) is None:
         return None
     bound, values = offered[name], dict(op.example_inputs().values)
     if not _fits(bound, values):

@@ -25,7 +25,7 @@ _UNWRITTEN = 0xA7  # a byte that no result consists of
 
 def project_of(path: Path, function: str, flags: tuple[str, ...], op: Op | None) -> Project:
     """Raises what is wrong with the file's contract, as far as that shows before it is built."""
-    project = Project((path,), nvcc_flags=flags, name="file")
+    project = Project((path,), nvcc_flags=flags)
     if op is None:
         return project
     check_contract(path, op, function)

@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from workbench.building.cache import cache_entry
+from workbench.building.cache import also_read, cache_entry
 from workbench.building.projects import Project
 from workbench.building.sources import checksum
 from workbench.building.staging import is_cuda
@@ -76,7 +76,8 @@ def load_once(project: Project, on_gpu: bool) -> native.Library:
     files, known, library = _loaded.get((project, on_gpu), ([], "", None))
     if library is None or not all(map(Path.exists, files)) or checksum(files) != known:
         library = native.load_project(project, on_gpu)
-        _loaded[project, on_gpu] = project.files, checksum(project.files), library
+        files = [*project.files, *also_read(library.path)]
+        _loaded[project, on_gpu] = files, checksum(files), library
     return library
 
 

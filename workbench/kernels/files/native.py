@@ -42,7 +42,6 @@ _PARTLY_EMULATED = re.compile(
     r"\b(cub|cooperative_groups|cg|cuda)(::|/|\W has not)|\b(cuda[A-Z]|__[a-z])\w+. was not declared"
 )
 _UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )([\w:]+)")
-_NVIDIAS = re.compile(r"(cu|nv|nccl|__cuda)[A-Za-z]|.*\bcuda::")
 
 
 @dataclass(frozen=True)
@@ -141,12 +140,12 @@ def _load_emulated(project: Project) -> Library:
     try:
         library = first_that_serves(project, attempt)
     except BuildFailure as failure:
-        missing, first_line = _UNDEFINED.search(str(failure)), str(failure).partition("\n")[0]
-        if missing and not _NVIDIAS.match(missing[1]):
+        first_line = str(failure).partition("\n")[0]
+        if _UNDEFINED.match(first_line) and not project.link_flags:
+            raise  # nvcc would build it too, and then it could not be loaded
+        if not (nvcc_builds(project) or _PARTLY_EMULATED.search(first_line) or _construct_in(project.code)):
             raise
-        if not (nvcc_builds(project) or missing or _PARTLY_EMULATED.search(first_line) or _construct_in(project.code)):
-            raise
-        raise _needs_a_gpu(f"lacks {missing[1]}" if missing else f"cannot build it: {first_line}") from None
+        raise _needs_a_gpu(f"cannot build it: {first_line}") from None
     emulator.attach(library.path)
     return library
 
@@ -170,5 +169,6 @@ def raise_emulated_fault() -> None:
         if kind == "stream":
             raise Misbehaviour(detail)
         if kind == "unsupported":
-            raise _needs_a_gpu(f"does not run {detail}")
+            library = _construct_in(detail) if re.fullmatch(r"\w+", detail) else None
+            raise _needs_a_gpu(f"does not run {library} ({detail})" if library else f"does not run {detail}")
         raise RuntimeError(f"CUDA error, emulated: {fault}")

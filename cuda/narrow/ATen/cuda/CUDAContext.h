@@ -1,7 +1,7 @@
 // Most files include this for the current stream. torch's own also brings cuBLAS, cuSPARSE and cuSOLVER.
 #pragma once
 
-#include <named_libraries.h>
+#include <workbench/named_libraries.h>
 
 #ifdef WORKBENCH_NAMES_A_LIBRARY
 #include_next <ATen/cuda/CUDAContext.h>

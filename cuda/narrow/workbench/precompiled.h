@@ -1,5 +1,5 @@
 // The emulator builds this once, for all extensions.
-#include <torch_types.h>
+#include <emulator/torch_types.h>
 
-#include <narrow_tensor.h>
 #include <pybind11/pybind11.h>
+#include <workbench/tensor.h>

@@ -1,5 +1,6 @@
 // Stands in for torch's headers about streams, devices and CUDA's errors. There is one device, which is the
 // CPU.
+// The emulator uses it, and so does `explain`.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -36,7 +37,11 @@ class CUDAStream {
 inline std::optional<CUDAStream> guarded_stream;
 
 inline CUDAStream getCurrentCUDAStream(DeviceIndex = -1) {
+#ifdef WORKBENCH_EMULATED
   return guarded_stream.value_or(CUDAStream(emulator::current_stream()));
+#else
+  return CUDAStream(nullptr);
+#endif
 }
 inline CUDAStream getDefaultCUDAStream(DeviceIndex = -1) { return CUDAStream(nullptr); }
 inline CUDAStream getStreamFromPool(bool = false, DeviceIndex = -1) {
@@ -76,11 +81,12 @@ using namespace c10::cuda;
 inline namespace emulated {
 
 inline cudaDeviceProp* getDeviceProperties(c10::DeviceIndex) {
-  static cudaDeviceProp device = emulator::describe_device();
+  static cudaDeviceProp device;
+  cudaGetDeviceProperties(&device, 0);
   return &device;
 }
 inline cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(0); }
-inline int warp_size() { return warpSize; }
+inline int warp_size() { return 32; }
 inline int64_t getNumGPUs() { return 1; }
 inline bool is_available() { return true; }
 

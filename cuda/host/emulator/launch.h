@@ -74,6 +74,9 @@ inline void check_launch_bounds(unsigned limit, int = 0, int = 0) {
 
 }  // namespace emulator
 
+// Called in place of a function of NVIDIA's that has no stand-in.
+EMULATOR_EXPORT void emulator_lacks(const char* function) { emulator::needs_a_gpu(function); }
+
 // Ends a call: returns its fault, or an empty string, and makes ready for the next.
 EMULATOR_EXPORT const char* emulator_finish() {
   static std::string last;

@@ -1,3 +1,0 @@
-#pragma once
-
-#include <torch_cuda.h>

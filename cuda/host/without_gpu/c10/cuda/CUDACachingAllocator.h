@@ -1,0 +1,3 @@
+#pragma once
+
+#include "../../one_device.h"
