@@ -123,8 +123,8 @@ def test_an_error_in_python_names_the_users_line(cli):
     write("raises.py", doing("if not x.is_cuda:\n        raise ValueError('wrong place')"))
     write("unrelated.py", doing("if x.is_cuda or True:\n        assert x.dim() == 3"))
     result = cli("validate", "fails.py", "unrelated.py", "asks.py", "asks_type.py", "raises.py", *SMALL)
-    assert list(result.statuses.values()) == [*["crashed"] * 2, *["pass" if ON_GPU else "unsupported"] * 3]
-    assert "fails.py:5: assert x.dim() == 3" in result.out
+    assert list(result.statuses.values()) == [*["crashed"] * 2, *["pass"] * 3]
+    assert "fails.py:5: assert x.dim() == 3" in result.out and "--serves" in result.out
 
 
 def test_libdevice_runs_or_is_unsupported(cli):

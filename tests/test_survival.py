@@ -91,7 +91,7 @@ def test_resume_does_only_what_an_interruption_left(cli, how):
 
 def test_a_full_disk_keeps_what_was_finished_and_changes_refuse_to_join_it(cli):
     write("k.py", HONEST)
-    with start("k.py", *TWO_WIDTHS, prefix=["prlimit", "--fsize=2048"]) as process:
+    with start("k.py", *TWO_WIDTHS, prefix=["prlimit", "--fsize=3072"]) as process:
         assert "cannot write to run/run.jsonl" in process.communicate()[1]
     assert process.returncode == 3 and 0 < len(read_run(Path("run")).records) < 4
     assert cli("validate", "k.py", *TWO_WIDTHS, "--resume").status == 0

@@ -23,7 +23,7 @@ def judge_function(function, *arguments, **options):
 
 @pytest.mark.parametrize("wrong", WRONG, ids=str)
 def test_a_wrong_kernel_fails_the_check_that_is_meant_for_it(wrong):
-    verdict = judge(wrong.load(), wrong.op)
+    verdict = wrong.judge()
     assert verdict.status == "wrong"
     assert {failure.check for failure in verdict.failures} & set(wrong.checks.split())
     assert "FAULT" not in os.environ  # or the workers of later tests would inherit it
@@ -32,6 +32,11 @@ def test_a_wrong_kernel_fails_the_check_that_is_meant_for_it(wrong):
 @pytest.mark.parametrize("language", ["CUDA", "Triton"])
 def test_the_faulty_kernels_pass_without_their_fault(language):
     assert judge(Wrong(language, "none", "").load()).status == "pass"
+
+
+def test_a_launch_on_the_default_stream_passes_with_a_remark():
+    verdict = judge(Wrong("CUDA", "default_stream", "").load())
+    assert (verdict.status, verdict.remarks) == ("pass", ("default_stream",))
 
 
 @pytest.mark.parametrize("name", HONEST)

@@ -56,6 +56,10 @@ def declines(error: BaseException) -> bool:
     return isinstance(reason, NotImplementedError) or type(reason).__name__ == "OutOfResources"
 
 
+def is_compilers(error: BaseException) -> bool:
+    return any(kind.__name__ in ("BuildFailure", "CompilationError", "PTXASError") for kind in type(error).__mro__)
+
+
 def wants_gpu(error: BaseException) -> bool:
     words = ("No CUDA GPUs", "no NVIDIA driver", "not compiled with CUDA", "active drivers", "driver version is insuff")
     return any(phrase in str(error) for phrase in words)

@@ -12,6 +12,8 @@ _ABSENT = object()
 def overridden(owner: Any, name: str, value: Any, create: bool = False) -> Iterator[None]:
     """Without `create` it raises AttributeError if there is nothing to override, as when a library has renamed it."""
     before = getattr(owner, name, _ABSENT) if create else getattr(owner, name)
+    if isinstance(owner, type):  # as the class holds it, or an inherited one would become its own
+        before = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:
         yield

@@ -1,19 +1,24 @@
 """The private names of PyTorch that the bench needs. tests/test_torch_internals.py checks each of them."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
+from torch import overrides
 from torch._decomp import get_decompositions
+from torch.utils import _python_dispatch as dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from workbench.errors import EnvironmentFailure
+from workbench.overrides import overridden
 
 __all__ = ["Observer", "TorchDispatchMode", "tree_leaves", "tree_map_only"]
 
 Operator = Any  # one overload of an ATen operator
+_PYTORCHS_OWN = ("aten", "prim", "prims", "profiler", "inductor", "quantized", "mkldnn", "c10d")
 
 if not all(hasattr(TorchDispatchMode, name) for name in ("ignore_compile_internals", "_should_skip_dynamo")):
     raise EnvironmentFailure(f"the dispatch modes of torch {torch.__version__} are not those of 2.11 to 2.14")
@@ -22,11 +27,21 @@ if not all(hasattr(TorchDispatchMode, name) for name in ("ignore_compile_interna
 class Observer(TorchDispatchMode):
     """A mode that sees each operator in `observe`, and leaves compiled code compiled."""
 
+    looks_inside = False  # a user's own operator, in place of observing it
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
 
     def observe(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def _look_inside(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        devices = {each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)}
+        if devices not in ({"cpu"}, {"cuda"}):
+            return operator(*args, **kwargs)
+        backend = torch._C.DispatchKey.CUDA if "cuda" in devices else torch._C.DispatchKey.CPU
+        with self:
+            return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -44,7 +59,46 @@ class Observer(TorchDispatchMode):
         return self
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.observe(func, args, kwargs or {})
+        is_users = self.looks_inside and func.namespace not in _PYTORCHS_OWN and "workbench" not in func.namespace
+        return (self._look_inside if is_users else self.observe)(func, args, kwargs or {})
+
+
+def _stack_of_modes(read: Callable[[], list[Any]], pop: Callable[[], Any], push: Callable[[Any], Any]) -> Any:
+    """How to read and to set the modes that a file has entered and not left. The default device is set apart."""
+
+    def get() -> list[Any]:
+        return [mode for mode in read() if not type(mode).__module__.startswith(("workbench.", "torch.utils._device"))]
+
+    def put(modes: list[Any]) -> None:
+        for _ in get():
+            pop()
+        for mode in modes:
+            push(mode)
+
+    return get, put
+
+
+MODES = [
+    _stack_of_modes(overrides._get_current_function_mode_stack, overrides._pop_mode, overrides._push_mode),
+    _stack_of_modes(dispatch._get_current_dispatch_mode_stack, dispatch._pop_mode, dispatch._push_mode),
+]
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """For work that stands for a GPU's, which no mode would see."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+@contextmanager
+def in_backward_too(mode: overrides.TorchFunctionMode, function: Any) -> Iterator[None]:
+    """A mode is off while it calls a function. This keeps it on in the backward pass that the function may run."""
+    if function is not torch.autograd.grad:
+        yield
+        return
+    with overridden(torch.autograd, "has_torch_function", lambda _: False), mode:
+        yield
 
 
 def decompositions(names: Iterable[str]) -> dict[Operator, Callable[..., Any]]:

@@ -31,13 +31,18 @@ class Wrong:
     name: str
     checks: str  # any of these
     op: str = "forward"
+    dtype: str = "fp32"
+    tall: bool = ON_GPU  # the case with many rows, and with the unusual values
 
     def __str__(self):
         return f"{self.language}-{self.name}"
 
+    def judge(self):
+        return judge(self.load(), self.op, dtype=self.dtype, tall=self.tall)
+
     def load(self):
         if self.language == "PyTorch":
-            return Kernel({find_op(self.op).entry_point: _TORCH[self.op]()[self.name]})
+            return Kernel({find_op(self.op).entry_point: _TORCH[self.op]()[self.name]}, is_users=True)
         if self.language == "Triton":
             return load_kernel(
                 Entry("", "file", path=str(HERE / "faulty_triton.py"), key=self.name), find_op(self.op), ON_GPU
@@ -52,8 +57,8 @@ class Wrong:
         return replace(kernel, specialize=lambda inputs: functools.partial(with_its_fault, kernel.specialize(inputs)))
 
 
-def _all(language, checks, names, op="forward"):
-    return [Wrong(language, name, checks, op) for name in names.split()]
+def _all(language, checks, names, op="forward", **case):
+    return [Wrong(language, name, checks, op, **case) for name in names.split()]
 
 
 WRONG = [
@@ -63,7 +68,7 @@ WRONG = [
     *_all("CUDA", "input", "changes_its_input"),
     *_all("CUDA", "values poison", "missing_barrier"),
     *_all("CUDA", "values poison state", "shared_memory_not_cleared"),
-    *_all("CUDA", "stream", "own_stream default_stream"),
+    *_all("CUDA", "stream", "own_stream"),
     *_all("Triton", "values", "eps_outside_the_root divides_by_the_block padding_counted scale_rounded_to_16_bits"),
     *_all("Triton", "guard", "store_mask_off_by_one"),
     *_all(
@@ -81,6 +86,15 @@ WRONG = [
     *_all("PyTorch", "output", "no_dw", "backward"),
     *_all("PyTorch", "values", "normalises_x_alone results_swapped", "add"),
     *_all("PyTorch", "input", "adds_in_place", "add"),
+    *_all("PyTorch", "bias", "truncated last_column_truncated last_row_truncated rounded_up", dtype="bf16", tall=True),
+    *_all("PyTorch", "bias", "scale_in_its_dtype column_factor_rounded", dtype="bf16", tall=True),
+    *_all("PyTorch", "state", "pool_of_40_results"),
+    *_all("PyTorch", "values", "eps_clamped weight_clamped infinity_saturated", tall=True),
+    *_all("PyTorch", "output", "one_row_squeezed", tall=True),
+    *_all("PyTorch", "values", "wrong_result", "backward"),
+    *_all("PyTorch", "values", "dy_taken_for_contiguous dy_clamped", "backward", tall=True),
+    *_all("PyTorch", "poison", "divides_by_the_weight", "backward", tall=True),
+    *_all("PyTorch", "values", "sum_saturated skipped_where_the_residual_is_zero", "add", tall=True),
 ]
 
 

@@ -52,8 +52,55 @@ def clears_the_weight(x, weight, eps):
     return y
 
 
+def pool_of(count):
+    """It fills as it goes."""
+    buffers, calls = {}, itertools.count()
+
+    def kernel(x, weight, eps):
+        return buffers.setdefault((x.shape, next(calls) % count), torch.empty_like(x)).copy_(right(x, weight, eps))
+
+    return kernel
+
+
+def in_fp32(x, weight, eps):
+    return right(x.float(), weight, eps)
+
+
+def truncated(y):
+    return (y.view(torch.int32) & -(1 << 16)).view(torch.float32).bfloat16()
+
+
+def truncated_at(place):
+    def kernel(x, weight, eps):
+        y = right(x, weight, eps)
+        y[place] = truncated(in_fp32(x, weight, eps))[place]
+        return y
+
+    return kernel
+
+
+def rounded_up(x, weight, eps):
+    exact, y = in_fp32(x, weight, eps), right(x, weight, eps)
+    return torch.where(y < exact, y.nextafter(y.new_tensor(torch.inf)), y)
+
+
+def inverse_rms(x, eps):
+    return torch.rsqrt(x.float().square().mean(-1, keepdim=True) + eps)
+
+
 def forward_faults():
     return {
+        "truncated": truncated_at(...),
+        "last_column_truncated": truncated_at((..., -1)),
+        "last_row_truncated": truncated_at(-1),
+        "rounded_up": rounded_up,
+        "scale_in_its_dtype": lambda x, w, eps: (x * inverse_rms(x, eps).to(x.dtype).float() * w).to(x.dtype),
+        "column_factor_rounded": lambda x, w, eps: right(x, (w.float() / 3).to(x.dtype).float() * 3, eps),
+        "pool_of_40_results": pool_of(40),
+        "eps_clamped": lambda x, w, eps: right(x, w, max(eps, 1e-7)),
+        "weight_clamped": lambda x, w, eps: right(x, w.clamp(-10, 10), eps),
+        "one_row_squeezed": lambda x, w, eps: right(x, w, eps).squeeze(),
+        "infinity_saturated": lambda x, w, eps: right(x.clamp(-1e15, 1e15), w, eps),
         "variance_for_mean_square": lambda x, w, eps: x * torch.rsqrt(x.var(-1, correction=0, keepdim=True) + eps) * w,
         "weight_ignored": lambda x, w, eps: right(x, torch.ones_like(w), eps),
         "sign_of_the_weight_lost": lambda x, w, eps: right(x, w.abs(), eps),
@@ -80,13 +127,19 @@ def with_backward(fault):
         def forward(ctx, x, weight, eps):
             ctx.save_for_backward(x, weight)
             ctx.eps = 0.0 if fault == "no_eps_in_backward" else eps
-            return right(x, weight, eps)
+            return right(x, weight.abs() if fault == "wrong_result" else weight, eps)
 
         @staticmethod
         def backward(ctx, dy):
             x, weight = (tensor.float() for tensor in ctx.saved_tensors)
             rstd = torch.rsqrt(x.square().mean(-1, keepdim=True) + ctx.eps)
+            if fault == "dy_taken_for_contiguous" and not dy.is_contiguous():
+                dy = dy.as_strided(dy.shape, (dy.shape[1], 1))
+            if fault == "dy_clamped":
+                dy = dy.clamp(-10, 10)
             normed, g = x * rstd, dy * weight
+            if fault == "divides_by_the_weight":
+                normed = normed * weight / weight
             slope = ((dy if fault == "weight_missing_from_the_mean" else g) * normed).mean(-1, keepdim=True)
             dx = rstd * (g if fault == "rstd_taken_for_constant" else g - normed * slope)
             terms = dy * (x if fault == "dw_of_the_unnormalised_x" else normed)
@@ -102,13 +155,22 @@ def with_backward(fault):
 def backward_faults():
     names = (
         "rstd_taken_for_constant weight_missing_from_the_mean no_eps_in_backward dw_of_the_unnormalised_x "
-        "last_row_missing_from_dw dw_summed_in_bf16 overwrites_dy no_dw"
+        "last_row_missing_from_dw dw_summed_in_bf16 overwrites_dy no_dw wrong_result dy_taken_for_contiguous "
+        "dy_clamped divides_by_the_weight"
     )
     return {name: with_backward(name) for name in names.split()}
 
 
+def add_then_right(summed, weight, eps):
+    return right(summed, weight, eps), summed
+
+
 def add_faults():
     return {
+        "sum_saturated": lambda x, r, w, eps: add_then_right(
+            torch.where(x.isinf(), x, (x + r).clamp(torch.finfo(x.dtype).min, torch.finfo(x.dtype).max)), w, eps
+        ),
+        "skipped_where_the_residual_is_zero": lambda x, r, w, eps: add_then_right((x + r) * r.any(-1, True), w, eps),
         "normalises_x_alone": lambda x, r, w, eps: (right(x, w, eps), x + r),
         "results_swapped": lambda x, r, w, eps: (x + r, right(x + r, w, eps)),
         "adds_in_place": lambda x, r, w, eps: (right(r.add_(x), w, eps), r),
@@ -122,6 +184,8 @@ def in_32_lanes(x, weight, eps):
 
 
 HONEST = {
+    "product_with_the_weight_rounded": lambda x, w, eps: ((x * w).float() * inverse_rms(x, eps)).to(x.dtype),
+    "factor_rounded_for_each_element": lambda x, w, eps: x * (w * inverse_rms(x, eps)).to(x.dtype),
     "plain": right,
     "in_32_lanes": in_32_lanes,
     "backwards": lambda x, w, eps: right(x.flip(-1), w.flip(-1), eps).flip(-1),

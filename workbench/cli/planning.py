@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.errors import UsageError
 from workbench.kernels.builds import with_flags
 from workbench.kernels.conventions import Conventions
-from workbench.kernels.registry import BUILT_IN, DEFAULT, Entry, check_file, file_entries
+from workbench.kernels.registry import BUILT_IN, DEFAULT, Entry, check_file, file_entries, has_own_cuda
 from workbench.ops import get_outline, make_label, name_of_file, read_label
 from workbench.ops.outline import Options, Outline
 from workbench.ops.shape import Shape
@@ -103,11 +103,15 @@ def _shape_cases(options: Namespace, outline: Outline, typed: Options) -> list[C
     ]
 
 
-def preliminary_cases(outline: Outline, cases: Sequence[Case], typed: bool, sanitize: bool = False) -> list[Case]:
+def preliminary_cases(
+    outline: Outline, cases: Sequence[Case], typed: bool, sanitize: bool = False, has_cuda: bool = False
+) -> list[Case]:
     """What a kernel must get through before these. `typed`: their shapes are not a suite's."""
     own = Options({name: value for name, value in cases[0].options.items() if name != "strided"})
     shapes = outline.fixture_shapes(list(dict.fromkeys(case.shape for case in cases)), typed)
     wanted = [(Kind.FIXTURES, shape) for shape in shapes]
+    wanted += [(Kind.EXTREME, shape) for shape in outline.extreme_shapes() if not typed]
+    wanted += [(Kind.EMULATED, shape) for shape in outline.shapes_for_races(shapes) if has_cuda]
     wanted += [(Kind.RESIZED, shape) for shape in shapes if outline.has_fixed_sizes]
     wanted += [(Kind.SANITIZE, shape) for shape in (shapes if typed else [Shape()]) if sanitize]
     return [Case(kind, dtype, shape, own) for kind, shape in wanted for dtype in dict.fromkeys(c.dtype for c in cases)]
@@ -126,6 +130,9 @@ def make_plan(options: Namespace, outline: Outline | None = None) -> Plan:
         cases = stored_cases(outline, options.inputs, options.dtype, typed, options.command == "compare")
     else:
         cases = _shape_cases(options, outline, typed)
-    cases = [*preliminary_cases(outline, cases, suite is None, options.sanitize), *cases]
+    cases = [
+        *preliminary_cases(outline, cases, suite is None, options.sanitize, any(map(has_own_cuda, kernels))),
+        *cases,
+    ]
     inputs = options.inputs and str(options.inputs)
     return Plan(label, options.seed, kernels, baseline, tuple(cases), suite, inputs, op_file, options.strict)

@@ -1,4 +1,4 @@
-"""Runs Triton kernels on the CPU, in Triton's interpreter. The three interpreter files hold all use of its private API.
+"""Runs Triton kernels on the CPU, in Triton's interpreter.
 
 TRITON_INTERPRET=1 works only before Triton is imported, which `import transformers` may already have done,
 and such a process can never compile. So `interpreted()` reroutes launches for the length of a `with` block.
@@ -18,10 +18,13 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from workbench.emulating.driver import compile_launch, is_pretended
+from workbench.emulating.grids import is_listed
 from workbench.emulating.interpreter_caches import CACHES
 from workbench.emulating.interpreter_numbers import NUMBERS, libdevice_stand_ins
 from workbench.errors import EnvironmentFailure
 from workbench.overrides import overridden
+from workbench.torch_internals import without_modes
 
 _patch_tensor = interpreter._patch_lang_tensor
 
@@ -37,22 +40,37 @@ def _twin(function: Callable[..., Any]) -> Any:
     return interpreter.InterpretedFunction(function)
 
 
-def _launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+def _interpret(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    with _overriding(_WHILE_INTERPRETING), without_modes(), np.errstate(all="ignore"):
+        # The interpreter swaps Triton's builtins for its own, in `tl` and in `tl.core`, but only in the one
+        # that the running function imports. Triton's own functions, such as tl.sum, import the other.
+        scope = interpreter._patch_lang(tl.standard.sum.fn)
+        stand_ins = libdevice_stand_ins(names := kernel.fn.__globals__)
+        originals = {name: names[name] for name in stand_ins}
+        names.update(stand_ins)
+        try:
+            _twin(kernel.fn).run(*args, warmup=False, **kwargs)
+        finally:
+            names.update(originals)
+            scope.restore()
+
+
+def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     if (warps := kwargs.get("num_warps") or 4).bit_count() != 1:
         raise ValueError(f"num_warps is {warps}, but must be a power of 2")
-    # The interpreter swaps Triton's builtins for its own, in `tl` and in `tl.core`, but only in the one
-    # that the running function imports. Triton's own functions, such as tl.sum, import the other.
-    scope = interpreter._patch_lang(tl.standard.sum.fn)
-    names = kernel.fn.__globals__
-    stand_ins = libdevice_stand_ins(names)
-    originals = {name: names[name] for name in stand_ins}
-    names.update(stand_ins)
-    try:
-        with np.errstate(all="ignore"):
-            return _twin(kernel.fn).run(*args, **kwargs)
-    finally:
-        names.update(originals)
-        scope.restore()
+    compiled = compile_launch(kernel, args, kwargs, warmup) if is_pretended() else None
+    if not warmup:
+        defaults = {each.name: each.default for each in kernel.params if each.has_default}
+        grid = grid(defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs) if callable(grid) else grid
+        if not is_listed(grid):
+            _interpret(kernel, args, {**kwargs, "grid": grid})
+    return compiled
+
+
+def _try_once(launch: Callable[[], None], quantiles: Any) -> list[float]:
+    """Nothing emulated has a time, so the first configuration that runs wins. Each is tried, as on a GPU."""
+    launch()
+    return [0.0] * 3
 
 
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,13 +81,17 @@ def _as_method(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: _call(function, *args, **kwargs)
 
 
-_PATCHES: list[tuple[Any, str, Any]] = [
+_WHILE_CALLING: list[tuple[Any, str, Any]] = [
     (JITFunction, "run", _launch),
-    (JITFunction, "__call__", _call),
-    (Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # nothing emulated has a time: take the first config
-    (interpreter, "_patch_lang_tensor", _patch_tensor_for_numpy_2),
+    (Autotuner, "do_bench", property(lambda _: _try_once)),
+    (Autotuner, "check_disk_cache", lambda _, key, configs, tune: tune()),  # a GPU's run must not find our choice
     # `with torch.cuda.device(x.device)` is how a launcher picks its GPU. With an index of -1 it does nothing.
     (torch.cuda.device, "__init__", lambda self, device: setattr(self, "idx", -1)),
+]
+# For one launch at a time, as the compiler needs Triton as it is.
+_WHILE_INTERPRETING: list[tuple[Any, str, Any]] = [
+    (JITFunction, "__call__", _call),
+    (interpreter, "_patch_lang_tensor", _patch_tensor_for_numpy_2),
     *NUMBERS,
     # Overflow checks that only Triton's debug mode reads. They take over half of the interpreter's time.
     (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
@@ -84,9 +106,9 @@ _PATCHES: list[tuple[Any, str, Any]] = [
 
 
 @contextmanager
-def _patched() -> Iterator[None]:
+def _overriding(patches: list[tuple[Any, str, Any]]) -> Iterator[None]:
     with ExitStack() as stack:
-        for owner, name, replacement in _PATCHES:
+        for owner, name, replacement in patches:
             stack.enter_context(overridden(owner, name, replacement, create=True))
         yield
 
@@ -100,7 +122,7 @@ def _square_kernel(x, y, COUNT: tl.constexpr):  # type: ignore[no-untyped-def]
 @functools.cache
 def _self_check() -> None:
     x, y = torch.linspace(-3, 5, 64), torch.empty(64, dtype=torch.bfloat16)
-    with _patched():
+    with _overriding(_WHILE_CALLING):
         _square_kernel[(1,)](x, y, 64)
     if not torch.equal(y, x.bfloat16() * x.bfloat16()):
         raise EnvironmentFailure(
@@ -112,5 +134,5 @@ def _self_check() -> None:
 def interpreted() -> Iterator[None]:
     """Within the block, and in every thread of this process, Triton kernels run on the CPU."""
     _self_check()
-    with _patched():
+    with _overriding(_WHILE_CALLING):
         yield

@@ -54,7 +54,7 @@ def _op_and_inputs(question: Question) -> tuple[Op, Inputs]:
 
 def variants(entry: Entry) -> list[str]:
     with watching(entry.name):
-        return [] if entry.function else list(python.variants(Path(entry.path).resolve()))
+        return [] if entry.function else list(python.variants(Path(entry.path).resolve(), entry.flags, on_gpu=True))
 
 
 def launches(entry: Entry, question: Question) -> list[Launch]:

@@ -2,7 +2,8 @@
 
 import ast
 import functools
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -48,6 +49,12 @@ class Conventions:
         conditions = list(filter(None, [self.serves, str(module.get("SERVES", ""))]))
         serves = " and ".join(f"({each})" for each in conditions) if len(conditions) > 1 else "".join(conditions)
         return Conventions((*self.mutates, *names("MUTATES")), (*self.frozen, *names("FROZEN")), serves)
+
+    def check_names(self, inputs: Collection[str]) -> None:
+        """A backward pass has the gradients of the results as inputs too: dy, dy1 and so on."""
+        for name in (*self.mutates, *self.frozen):
+            if name not in inputs and not re.fullmatch(r"dy\d*", name):
+                raise UsageError(f"{name!r} is not one of the op's inputs, which are {', '.join(inputs)}")
 
     def is_served(self, shape: Shape, dtype: str) -> bool:
         values = dict(zip(_NAMES, (shape.rows, shape.width, shape, dtype), strict=True))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.kernels.conventions import Conventions
 from workbench.ops.description import Op
 from workbench.ops.inputs import Inputs
+from workbench.ops.tensors import DTYPE_NAMES
 from workbench.validation.verdict import Check
 
 Function = Callable[..., Any]
@@ -32,6 +34,9 @@ class Kernel:
     setting: Context = nullcontext
     # In place of `functions`, where the arguments do not say enough: C needs the shape, and a module must be built.
     specialize: Callable[[Inputs], Function] | None = None
+    conventions: Conventions = field(default_factory=Conventions)
+    is_users: bool = False  # ours and the peers need not show that they have a kernel
+    on_default_stream: Context | None = None  # under this, the stream that it is called on is the default one
 
     def function(self, entry_point: str) -> Function:
         if entry_point not in self.functions:
@@ -40,4 +45,21 @@ class Kernel:
 
     def function_for(self, op: Op, inputs: Inputs) -> Function:
         """It serves any inputs that differ from these in their activations' values alone."""
-        return self.specialize(op.forward_inputs(inputs)) if self.specialize else self.function(op.name)
+        if not self.conventions.is_served(inputs.shape, DTYPE_NAMES[inputs.dtype]):
+            raise NotImplementedError(f"it serves only {self.conventions.serves}")
+        given = op.forward_inputs(inputs)
+        function = self.specialize(given) if self.specialize else self.function(op.name)
+        places = [index for index, name in enumerate(given.values) if name in self.conventions.mutates]
+        return _in_place(function, places) if places else function
+
+
+def _in_place(function: Function, places: list[int]) -> Function:
+    """If it returns nothing, its results are the arguments that it wrote into."""
+
+    def call(*given: Any) -> Any:
+        # Autograd lets nothing write into a leaf, and in a model an activation is none.
+        arguments = [each.clone() if i in places and each.requires_grad else each for i, each in enumerate(given)]
+        result = function(*arguments)
+        return tuple(arguments[index] for index in places) if result is None else result
+
+    return call

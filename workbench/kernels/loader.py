@@ -1,17 +1,20 @@
 """Turns an entry of the registry into a kernel that can be called."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from workbench.emulating.cuda import interleaved_schedule, reversed_schedule
+import torch
+
+from workbench.emulating.cuda import interleaved_schedule, on_default_stream, reversed_schedule
 from workbench.kernels import reference
 from workbench.kernels.files import cuda, python
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.public import loading_a_peer
-from workbench.kernels.registry import Entry, Origin
+from workbench.kernels.registry import Entry, Origin, has_own_cuda
 from workbench.ops.description import Op
 
 
@@ -20,16 +23,24 @@ def built_in_kernels(library: str) -> ModuleType:
     return import_module(f"workbench.kernels.{library}.entries")
 
 
+def on_the_default_stream() -> AbstractContextManager[Any]:
+    return torch.cuda.stream(torch.cuda.default_stream())
+
+
+def _load_file(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
+    path = Path(entry.path)
+    if entry.is_cuda:
+        kernel = replace(cuda.load(path, entry.function, entry.flags, op, on_gpu), conventions=entry.conventions)
+    else:
+        kernel = python.load(path, entry.function, entry.key, op, on_gpu, entry.flags, entry.conventions)
+    return replace(kernel, is_users=True, on_default_stream=on_the_default_stream if on_gpu else on_default_stream)
+
+
 def load_kernel(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
     """Builds or imports it."""
     op = op.forward
     if entry.origin == Origin.FILE:
-        path = Path(entry.path).resolve()
-        kernel = (
-            cuda.load(path, entry.function, entry.flags, op, on_gpu)
-            if entry.is_cuda
-            else python.load(path, entry.function, entry.key, op, on_gpu)
-        )
+        kernel = _load_file(entry.located(), op, on_gpu)
     elif entry.library:
         kernel = Kernel({op.name: built_in_kernels(entry.library).load(entry, op, on_gpu)})
     elif entry.origin == Origin.PEER:
@@ -37,6 +48,6 @@ def load_kernel(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
             kernel = reference.load(op, compiled=True)
     else:
         kernel = reference.load(op, compiled=False)
-    if entry.is_cuda and not on_gpu:
+    if not on_gpu and (entry.is_cuda or has_own_cuda(entry)):
         return replace(kernel, schedules=(nullcontext, reversed_schedule), interleaved=interleaved_schedule)
     return kernel

@@ -83,12 +83,19 @@ RESERVED = {*BUILT_IN, "auto", "floor", "twin"}
 
 def source_files(entry: Entry) -> list[Path]:
     if entry.origin == Origin.FILE:
-        return with_dependencies(Path(entry.path).resolve())
+        return with_dependencies(Path(entry.path).resolve(), entry.located().flags)
     if entry.origin == Origin.OURS:
         return (cuda_sources if entry.language == "CUDA" else triton_sources)(entry.library)
     if not entry.library:
         return [PACKAGE / "kernels" / "reference.py"]
     return [PACKAGE / "kernels" / entry.library / ("peers.py" if entry.origin == Origin.PEER else "pytorch.py")]
+
+
+def has_own_cuda(entry: Entry) -> bool:
+    """Whether it is a user's CUDA file, or a Python file that may build one."""
+    return bool(entry.path) and (
+        entry.is_cuda or any(b"cpp_extension" in each.read_bytes() for each in source_files(entry))
+    )
 
 
 def source_checksum(entry: Entry) -> str:

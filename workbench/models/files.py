@@ -1,5 +1,6 @@
 """Finds a model's files, downloading them if need be, and makes sure that the weights are whole."""
 
+import codecs
 import json
 import re
 from pathlib import Path
@@ -28,6 +29,12 @@ def locate(model: str, with_weights: bool) -> Path:
             raise EnvironmentFailure(f"{model} is no folder, and cannot be downloaded: {error}") from None
     if not (folder / "config.json").is_file():
         raise EnvironmentFailure(f"{folder / 'config.json'} is missing")
+    for path in folder.glob("*.json"):
+        with path.open("rb") as file:
+            if file.read(3).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UsageError(
+                    f"{path} starts with a byte order mark, which transformers refuses; save it as UTF-8 without one"
+                )
     return folder
 
 
@@ -56,7 +63,8 @@ def weight_checksums(folder: Path) -> dict[str, str]:
         except SafetensorError as error:
             raise EnvironmentFailure(f"{path} is truncated or damaged: {error}") from None
         checksums[path.name] = sha256(path)
-        published = path.resolve().name  # the hub's cache names a large file after its SHA-256
+        # The hub's cache links a large file to a blob named after its SHA-256. What that links to has another name.
+        published = path.readlink().name if path.is_symlink() else ""
         if re.fullmatch(r"[0-9a-f]{64}", published) and published != checksums[path.name]:
             raise EnvironmentFailure(f"{path} has been altered since it was downloaded; delete {path.resolve()}")
     return checksums

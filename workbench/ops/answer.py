@@ -20,6 +20,7 @@ class Expected:
     unordered_dim: int | None = None  # along which the op promises no order
     is_view: bool = False  # of an input
     is_untimed: bool = False  # the forward result, where the backward pass is what is timed
+    spreads_nan: bool = False  # a row that has one NaN may be NaN throughout
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Each method has a default that works from those two alone. A built-in op, which 
 """
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ class Op:
         floor: A built-in op's least work, if that is not a copy of its bytes.
         traffic: The bytes that a built-in op must move, if not those of its inputs and outputs.
         load_stored: (file, name, made-up inputs) -> the real ones, for a built-in op's --inputs.
+        alternatives: The op under other conventions, each by the option that asks for it.
         options: The settings that it was made with.
     """
 
@@ -60,6 +62,7 @@ class Op:
     floor: Callable[[Inputs], Tensor] | None = None
     traffic: Callable[[Inputs], int] | None = None
     load_stored: Callable[[Path, str, Inputs], Inputs] | None = None
+    alternatives: Callable[[], Mapping[str, "Op"]] = dict
     options: Options = field(default_factory=Options)
 
     @property
@@ -73,6 +76,10 @@ class Op:
 
     def forward_inputs(self, inputs: Inputs) -> Inputs:
         return inputs
+
+    def differentiated(self, inputs: Inputs) -> list[str]:
+        """The inputs whose gradients are its first outputs."""
+        return []
 
     # Inputs
 
@@ -102,8 +109,22 @@ class Op:
         dtype = DTYPES[self.dtypes[0]]
         return self.draw(self.emulated_shape(Shape(self.shapes[0]), dtype), dtype, default_device())
 
+    def input_names(self) -> list[str]:
+        return list(self.blank_inputs(Shape(self.shapes[0]), DTYPES[self.dtypes[0]]).values)
+
     def fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
         return variations.fixtures(self, shape, dtype, device, seed)
+
+    def plain_fixture(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Fixture | None:
+        """Small and ordinary, to go with unusual gradients. None if another case has those."""
+        return next(
+            variations.with_both_signs(self, variations.small_shape(self, shape, dtype, device), dtype, device, seed),
+            None,
+        )
+
+    def extreme_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
+        """At a size far beyond the usual ones."""
+        return variations.with_both_signs(self, shape, dtype, device, seed)
 
     def resized_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
         """Those that a kernel may fail, as the op asks it for its own sizes alone."""
@@ -119,6 +140,16 @@ class Op:
     def emulated_shape(self, shape: Shape, dtype: torch.dtype) -> Shape:
         """One that a CPU emulates in a second or so."""
         return sizing.cut_down(self, shape, dtype, sizing.EMULATED_ELEMENTS)
+
+    def ladder(self, shape: Shape, dtype: torch.dtype) -> list[Shape]:
+        """From the emulated shape up to this one, each about twice the one before."""
+        budgets = (sizing.EMULATED_ELEMENTS << doublings for doublings in range(20))
+        steps = [
+            self.emulated_shape(shape, dtype),
+            *(sizing.cut_down(self, shape, dtype, each) for each in budgets),
+            shape,
+        ]
+        return [each for each in dict.fromkeys(steps) if math.prod(each) >= math.prod(steps[0])]
 
     def sanitizer_shapes(self, shape: Shape, dtype: torch.dtype) -> list[Shape]:
         small = self.emulated_shape(shape, dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,9 +15,14 @@ from workbench.ops.derived.answers import DEFAULT_SECONDS
 from workbench.ops.description import Call, Function, Op
 from workbench.ops.inputs import Fixture, Inputs, seed_for
 from workbench.ops.shape import Shape
-from workbench.ops.tensors import as_tuple, is_real
+from workbench.ops.tensors import as_tuple, cycled, is_real
 
 _SEEDS = "dy"  # the name of the first result's gradient; the next is dy1
+_UNUSUAL_SEEDS: dict[str, Callable[[Tensor], Tensor]] = {
+    "broadcast_dy": lambda dy: dy.new_ones(()).expand_as(dy),  # as after y.sum().backward()
+    "transposed_dy": lambda dy: dy.transpose(0, -1).contiguous().transpose(0, -1),
+    "masked_dy": lambda dy: cycled(dy, [0, 64, 1 / 64], 0),  # as under a mask, and under a scaled loss
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,16 +58,36 @@ class Gradient(Op):
         return self.with_seeds(self.of.draw(shape, dtype, device, seed), seed_for(seed, _SEEDS, shape))
 
     def fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
-        return self.seeded_fixtures(self.of.fixtures(shape, dtype, device, seed), seed)
+        if plain := self.plain_fixture(shape, dtype, device, seed):
+            inputs = plain.inputs
+            seeds = {name: value for name, value in inputs.tensors().items() if _is_seed(name) and value.dim()}
+            for name, change in _UNUSUAL_SEEDS.items() if seeds else ():
+                changed = inputs.updated({each: change(value) for each, value in seeds.items()})
+                yield replace(plain, name=f"{name} {inputs.shape}", inputs=changed)
+        yield from self.seeded_fixtures(self.of.fixtures(shape, dtype, device, seed), seed)
+
+    def plain_fixture(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Fixture | None:
+        plain = self.of.plain_fixture(shape, dtype, device, seed)
+        return plain and replace(plain, inputs=self.with_seeds(plain.inputs, seed))
+
+    def extreme_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
+        return self.seeded_fixtures(self.of.extreme_fixtures(shape, dtype, device, seed), seed)
 
     def resized_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
         return self.seeded_fixtures(self.of.resized_fixtures(shape, dtype, device, seed), seed)
 
     def seeded_fixtures(self, fixtures: Iterator[Fixture], seed: int) -> Iterator[Fixture]:
         own = 0
-        for fixture in fixtures:
+        for fixture in (fixture for fixture in fixtures if fixture.is_differentiable):
             own = own if fixture.probes_state else seed_for(seed, _SEEDS, fixture.name)
-            yield replace(fixture, inputs=self.with_seeds(fixture.inputs, own))
+            redraw = fixture.redraw and partial(self._redrawn, fixture.redraw)
+            yield replace(fixture, inputs=self.with_seeds(fixture.inputs, own), redraw=redraw)
+
+    def _redrawn(self, redraw: Callable[[int], Inputs], seed: int) -> Inputs:
+        return self.with_seeds(redraw(seed), seed_for(seed, _SEEDS))
+
+    def differentiated(self, inputs: Inputs) -> list[str]:
+        return list(_leaves(self.forward_inputs(inputs)))
 
     def bind(self, function: Function, inputs: Inputs, untimed: list[Any] | None = None) -> Call:
         leaves = _leaves(self.forward_inputs(inputs))
@@ -121,6 +147,9 @@ class Gradient(Op):
     def emulated_shape(self, shape: Shape, dtype: torch.dtype) -> Shape:
         return self.of.emulated_shape(shape, dtype)
 
+    def ladder(self, shape: Shape, dtype: torch.dtype) -> list[Shape]:
+        return self.of.ladder(shape, dtype)
+
     def sanitizer_shapes(self, shape: Shape, dtype: torch.dtype) -> list[Shape]:
         return self.of.sanitizer_shapes(shape, dtype)
 
@@ -146,7 +175,7 @@ def gradient_of(
 ) -> Gradient:
     """`bounds` are those of the gradients. The results are judged by the op's own."""
     own = {each.name: getattr(op, each.name) for each in fields(Op)}
-    own |= {"bounds": bounds, "floor": floor, "traffic": traffic, "operations": None}
+    own |= {"bounds": bounds, "floor": floor, "traffic": traffic, "operations": None, "alternatives": dict}
     return Gradient(**own, of=op, times_forward=times_forward)
 
 

@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +50,14 @@ class Inputs:
     def scaled(self, factor: float) -> "Inputs":
         return self.updated({name: each * factor for name, each in self.activations().items() if is_real(each)})
 
+    def with_rows_scaled(self, names: Iterable[str], seed: int) -> "Inputs":
+        """Each by a factor from 1 to 2. A factor that rows share can make honest roundings lean one way."""
+        scaled = {}
+        for name in names:
+            x, generator = self.values[name], torch.Generator().manual_seed(seed)
+            scaled[name] = (x * torch.rand(*x.shape[:-1], 1, generator=generator).exp2().to(x.device)).to(x.dtype)
+        return self.updated(scaled)
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
         return self.updated({name: function(tensor) for name, tensor in self.tensors().items()})
 
@@ -60,6 +68,8 @@ class Fixture:
     inputs: Inputs
     probes_state: bool = False  # it repeats part of the fixture before it, to show a kernel that remembers
     is_variation: bool = False  # the bench made it up, so it may lie outside the op's domain
+    redraw: Callable[[int], Inputs] | None = None  # others like these, by seed, if these are to show a bias
+    is_differentiable: bool = True
 
 
 def seed_for(*facts: object) -> int:

@@ -74,6 +74,13 @@ class Outline:
         """Each stands for a case of fixtures, which the op derives from it."""
         return list(shapes)
 
+    def extreme_shapes(self) -> Sequence[Shape]:
+        """For a run whose shapes were not typed."""
+        return ()
+
+    def shapes_for_races(self, fixture_shapes: Sequence[Shape]) -> Sequence[Shape]:
+        return fixture_shapes
+
     def shape_to_explain(self) -> Shape:
         return self.suites["default"].shapes[0]
 
@@ -92,6 +99,13 @@ class RowOutline(Outline):
         """At the widths that were typed, or else at the standard ones."""
         widths = dict.fromkeys(shape.width for shape in shapes) if typed else FIXTURE_WIDTHS
         return [fixture_shape(width, tall=typed or width in _TALL_WIDTHS) for width in widths]
+
+    def extreme_shapes(self) -> Sequence[Shape]:
+        """Each size just past 65536, and aligned, so that no kernel declines it for that."""
+        return Shape((2, 69632)), Shape((69632, 32))
+
+    def shapes_for_races(self, fixture_shapes: Sequence[Shape]) -> Sequence[Shape]:
+        return [shape for shape in fixture_shapes if shape.rows > FIXTURE_ROWS]
 
     def shape_to_explain(self) -> Shape:
         return Shape((4096, 4096))

@@ -12,16 +12,17 @@ from workbench.ops.inputs import Fixture, Inputs, seed_for
 from workbench.ops.outline import FIXTURE_ROWS
 from workbench.ops.shape import Shape, shapes
 from workbench.ops.sizing import generator_for
-from workbench.ops.tensors import CPU, META, as_tuple, count_bytes, is_real
+from workbench.ops.tensors import CPU, META, as_tuple, count_bytes, cycled, is_real
 
 Range = Callable[[Tensor, torch.dtype], Tensor]
 _CHUNK_ELEMENTS = 1 << 20  # keeps host memory flat, and the temporaries in cache
+_ROWS_FOR_A_BIAS = 96
 # The three widest reach the code for wide rows. A block that loops over rows takes a dozen turns on the last two.
 _SANITIZER_SHAPES = shapes("5x7 5x769 5x4096 5x4097 5x16384 5x70001 5x600001 3200x4096 1600x8192")
 
 
-def _scale(x: Tensor, factors: list[float]) -> Tensor:
-    return x * x.new_tensor(factors).repeat(len(x))[: len(x), None]
+def _real_activations(inputs: Inputs) -> list[str]:
+    return [name for name, value in inputs.activations().items() if is_real(value)]
 
 
 def _fill(x: Tensor, where: tuple[slice | int, slice | int], value: float) -> Tensor:
@@ -46,8 +47,8 @@ RANGES: dict[str, Range] = {
     "spike_first": lambda x, _: _fill(x, (slice(None), 0), 3000),  # one column is nearly all of the sum
     "spike_last": lambda x, _: _fill(x, (slice(None), -1), -3000),
     "constant": lambda x, _: (x[:, :1] + 3).expand_as(x),  # rounding errors all lean one way
-    "zero_rows": lambda x, _: _scale(x, [0, 1]),
-    "mixed_scale": lambda x, _: _scale(x, [1e-3, 1e3, 1]),  # another row's scale is far off
+    "zero_rows": lambda x, _: cycled(x, [0, 1], 0),
+    "mixed_scale": lambda x, _: cycled(x, [1e-3, 1e3, 1], 0),  # another row's scale is far off
     "nan_row": lambda x, _: _fill(x, (len(x) // 2, -1), float("nan")),  # it must stay in its row
 }
 
@@ -86,6 +87,7 @@ class RowOp(Op):
     weights: tuple[str, ...] = ()  # the inputs that have an element for each column
     ranges: Mapping[str, Range] = field(default_factory=RANGES.copy)
     tall_range: str = "outliers"
+    infinities: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)  # for the forward pass alone
     is_own_variant: Callable[[Function], bool] = lambda _: True
 
     def draw(
@@ -98,9 +100,23 @@ class RowOp(Op):
     def example_inputs(self) -> Inputs:
         return self.draw(Shape((1, 1)), torch.float32, CPU)
 
+    def input_names(self) -> list[str]:
+        return list(self.example_inputs().values)
+
     def fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
         """Every range of values at one width, and then the same x with each weight and number changed in turn."""
         few = Shape((FIXTURE_ROWS, shape.width))
+        if plain := self.plain_fixture(shape, dtype, device, seed):
+            yield from self._unusual(plain.inputs)
+            yield Fixture(f"normal 1x{shape.width}", self.draw(shape.with_size(0, 1), dtype, device, seed))
+        if plain and dtype.itemsize == 2:
+            many = shape.with_size(0, min(shape.rows, _ROWS_FOR_A_BIAS))
+
+            def redraw(another: int) -> Inputs:
+                inputs = self.draw(many, dtype, device, seed + another)
+                return inputs.with_rows_scaled(_real_activations(inputs), seed + another)
+
+            yield Fixture(f"scaled_rows {many}", redraw(0), redraw=redraw)
         for values in reversed(list(self.ranges)):
             inputs = self.draw(few, dtype, device, seed, values)
             yield Fixture(f"{values} {few}", inputs)
@@ -111,6 +127,35 @@ class RowOp(Op):
         if shape.rows > FIXTURE_ROWS:
             # Some errors, such as a scale rounded to 16 bits, pass the tolerance only in the odd unlucky row.
             yield Fixture(f"{self.tall_range} {shape}", self.draw(shape, dtype, device, seed, self.tall_range))
+
+    def plain_fixture(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Fixture | None:
+        few = Shape((FIXTURE_ROWS, shape.width))
+        return Fixture(f"normal {few}", self.draw(few, dtype, device, seed)) if shape.rows > FIXTURE_ROWS else None
+
+    def _unusual(self, plain: Inputs) -> Iterator[Fixture]:
+        """One input at a time, as each range of values goes into all of them at once."""
+        activations, shape = _real_activations(plain), plain.shape
+        for name in activations if len(activations) > 1 else ():
+            zeroed = cycled(plain.values[name], [0, 1], 0)
+            yield Fixture(f"zeros_and_nan_in_{name} {shape}", plain.updated({name: _fill(zeroed, (1, 0), torch.nan)}))
+        for name in self.weights:
+            yield Fixture(
+                f"uneven_{name} {shape}", plain.updated({name: cycled(plain.values[name], [1, 0, 64, 1 / 64], 0)})
+            )
+        if numbers := {name: value * 1e-6 for name, value in plain.values.items() if isinstance(value, float)}:
+            yield Fixture(f"tiny_{'_and_'.join(numbers)} {shape}", plain.scaled(1e-3).updated(numbers))
+        for name, change in self.infinities.items():
+            changed = {each: change(plain.values[each].clone()) for each in activations}
+            yield Fixture(f"{name} {shape}", plain.updated(changed), is_differentiable=False)
+
+    def extreme_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
+        for values in (each for each in ("spike_last", "normal") if each in self.ranges):
+            yield Fixture(f"{values} {shape}", self.draw(shape, dtype, device, seed, values))
+
+    def ladder(self, shape: Shape, dtype: torch.dtype) -> list[Shape]:
+        least = self.emulated_shape(shape, dtype)
+        halves = (shape.with_size(0, shape[0] >> shift) for shift in reversed(range(shape[0].bit_length())))
+        return [least, *(each for each in halves if each[0] > least[0])]
 
     def emulated_shape(self, shape: Shape, dtype: torch.dtype) -> Shape:
         """The same width, and fewer rows."""
@@ -137,8 +182,10 @@ class RowOp(Op):
         return [torch.empty(y.shape, dtype=y.dtype, device=META, requires_grad=tracked) for y in self.outputs(inputs)]
 
     def memory(self, shape: Shape, dtype: torch.dtype) -> tuple[int, int]:
-        row = self.blank_inputs(Shape((1, shape.width)), dtype)
-        call = shape.rows * count_bytes([*row.activations().values(), *self.outputs(row)])
+        # From two tiny rows, as the meta device takes seconds to start.
+        rows = [self.draw(Shape((1, width)), dtype, CPU) for width in (1, 2)]
+        first, second = (count_bytes([*row.activations().values(), *self.outputs(row)]) for row in rows)
+        call = shape.rows * (first + (second - first) * (shape.width - 1))
         return call, 6 * call + 16 * shape.rows * shape.width  # the validator's copies, and FP64 values and bounds
 
     def count_operations(self, inputs: Inputs) -> int:

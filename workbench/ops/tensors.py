@@ -1,6 +1,6 @@
 """Small facts about tensors that every part of the bench needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -38,6 +38,17 @@ def footprint(tensor: Tensor) -> int:
 def as_bytes(tensor: Tensor) -> Tensor:
     dense = tensor.detach().clone(memory_format=torch.contiguous_format) if not tensor.is_contiguous() else tensor
     return flat(dense.detach()).view(torch.uint8)
+
+
+def distinct(tensor: Tensor) -> Tensor:
+    """Without the repeats of a broadcast, so that it can be written."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
+def cycled(x: Tensor, factors: Sequence[float], dim: int) -> Tensor:
+    """Multiplied by these in turn, along a dimension."""
+    size = x.shape[dim]
+    return (x.movedim(dim, -1) * x.new_tensor(factors).repeat(size)[:size]).movedim(-1, dim).contiguous()
 
 
 def count_bytes(values: Iterable[Any]) -> int:

@@ -16,13 +16,14 @@ from workbench.ops import sizing
 from workbench.ops.derived.answers import are_alike, exact_outputs
 from workbench.ops.inputs import Fixture, Inputs, seed_for
 from workbench.ops.shape import Shape
-from workbench.ops.tensors import CPU, count_elements, is_real
+from workbench.ops.tensors import CPU, count_elements, cycled, is_real
 
 if TYPE_CHECKING:
     from workbench.ops.description import Op
 
 Change = Callable[[Tensor], Tensor]
 _SAMPLE = 1 << 16
+_ZEROS, _MOST_ZEROED = "zeros_in_", 6
 
 
 def _both_signs(x: Tensor) -> Tensor:
@@ -40,9 +41,13 @@ def _offset(x: Tensor) -> Tensor:
     return torch.where(x != 0, x - (1000 if x.element_size() > 2 else 128), x)
 
 
+def _is_symmetric(x: Tensor) -> bool:
+    return x.dim() > 1 and x.shape[-1] == x.shape[-2] and torch.equal(x, x.mT)
+
+
 def _spike(x: Tensor) -> Tensor:
     """The last column outweighs the others, so that a sum which leaves it out is far off."""
-    if x.dim() == 0 or (x.dim() > 1 and x.shape[-1] == x.shape[-2] and torch.equal(x, x.mT)):
+    if x.dim() == 0 or _is_symmetric(x):
         return x
     return torch.cat([x[..., :-1], x[..., -1:] * max(8, x.shape[-1] ** 0.5)], dim=-1)
 
@@ -132,9 +137,18 @@ class _Varier:
         inputs = self.change(self.signed, {name: _redraw(values[name], seed_for(seed, name)) for name in names})
         return inputs.replace(redrawn=True) if inputs is not self.signed else inputs
 
-    def with_other_numbers(self, inputs: Inputs) -> Inputs:
+    def with_other_numbers(self, inputs: Inputs, other: Callable[[float], float] = lambda value: value / 4) -> Inputs:
         numbers = {name: value for name, value in inputs.values.items() if isinstance(value, float) and value}
-        return self.change(inputs, {name: value / 4 for name, value in numbers.items() if name not in self.op.keep})
+        return self.change(inputs, {name: other(value) for name, value in numbers.items() if name not in self.op.keep})
+
+    def with_zeros(self, name: str) -> Inputs:
+        """In every other row of one input, or every other element of a vector, as from padding or pruning."""
+        return self.apply(self.signed, lambda x: x if _is_symmetric(x) else cycled(x, [1, 0], 0), [name])
+
+    def with_rows_scaled(self, seed: int) -> Inputs:
+        names = [name for name in self.data if not _is_symmetric(self.signed.values[name])]
+        scaled = self.signed.with_rows_scaled(names, seed)
+        return self.change(self.signed, {name: scaled.values[name] for name in names})
 
 
 def _may_magnify(op: "Op", dtype: torch.dtype) -> bool:
@@ -157,6 +171,12 @@ def _ranges(varier: _Varier, seed: int, few: bool) -> Iterator[tuple[str, Inputs
     yield "small", (small := varier.scaled(1e-3))
     if (other := varier.with_other_numbers(small)) is not small:  # here an eps counts
         yield "small_with_other_numbers", other
+    # Only a small number is made large, and then to less than 1, as it may be a probability.
+    larger = varier.with_other_numbers(varier.signed, lambda value: 0.25 if 0 < value < 0.01 else value)
+    if any(isinstance(value, float) and value != varier.given.values[name] for name, value in larger.values.items()):
+        yield "large_numbers", larger
+    for name in varier.data[:_MOST_ZEROED]:
+        yield f"{_ZEROS}{name}", varier.with_zeros(name)
 
 
 def of_values(
@@ -168,7 +188,15 @@ def of_values(
         yield Fixture(f"{name} {shape}", op.draw_from(maker, shape, dtype, device, seed))
     for name, inputs in _ranges(varier, seed, few):
         if inputs is not varier.signed and inputs is not varier.given:
-            yield Fixture(f"{name} {shape}", inputs, is_variation=True)
+            # Many ops have a kink at 0, where either slope is right. A vector is a weight, and 0 is a usual one.
+            is_smooth = not name.startswith(_ZEROS) or inputs.values[name.removeprefix(_ZEROS)].dim() == 1
+            yield Fixture(f"{name} {shape}", inputs, is_variation=True, is_differentiable=is_smooth)
+    if dtype.itemsize == 2:
+
+        def redraw(another: int) -> Inputs:
+            return _Varier(op, op.draw(shape, dtype, device, seed + another)).with_rows_scaled(seed + another)
+
+        yield Fixture(f"scaled_rows {shape}", varier.with_rows_scaled(seed), is_variation=True, redraw=redraw)
     if varier.signed is not varier.given:
         yield Fixture(f"both_signs {shape}", varier.signed, is_variation=True)
     if few:
@@ -208,8 +236,12 @@ def of_shapes(op: "Op", shape: Shape, dtype: torch.dtype, device: torch.device, 
         yield from _at_shape(op, name, each, dtype, device, seed)
 
 
+def small_shape(op: "Op", shape: Shape, dtype: torch.dtype, device: torch.device) -> Shape:
+    return sizing.cut_down(op, shape, dtype, sizing.FIXTURE_ELEMENTS if device == CPU else sizing.GPU_FIXTURE_ELEMENTS)
+
+
 def fixtures(op: "Op", shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
-    small = sizing.cut_down(op, shape, dtype, sizing.FIXTURE_ELEMENTS if device == CPU else sizing.GPU_FIXTURE_ELEMENTS)
+    small = small_shape(op, shape, dtype, device)
     yield from of_shapes(op, shape, dtype, device, seed)
     if device != CPU and small != shape:  # for the code that a kernel keeps for this very shape
         yield from with_both_signs(op, shape, dtype, device, seed)

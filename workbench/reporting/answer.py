@@ -7,28 +7,24 @@ from textwrap import shorten
 
 from workbench.kernels.registry import Entry, Origin
 from workbench.reporting.basis import basis_answer
-from workbench.reporting.results import CaseResult, by_card, passed_nothing, remarks, statuses, verdicts_of
+from workbench.reporting.checks import unchecked_for_races
+from workbench.reporting.results import CaseResult, by_card, passed_nothing, statuses_by_kernel, verdicts_of
 from workbench.reporting.text import count
 from workbench.runs.case import Kind
 from workbench.runs.records import Run
 from workbench.timing.samples import Timer
 from workbench.timing.statistics import Outcome, Times, outcome, ratio
-from workbench.validation.verdict import FAULTS, Remark, Status
+from workbench.validation.verdict import FAULTS, MEANINGS, Remark, Status, distinct_reasons
 
 Side = Callable[[CaseResult], Times | None]
-
-_REMARKS = {
-    Remark.REDUCED_PRECISION: "right to TF32's precision, and not to fp32's",
-    Remark.FIXED_SHAPE: "right at the problem's own sizes alone",
-    Remark.CUT_DOWN: "emulated on a smaller shape than was asked for",
-}
+_REASONS_A_CASE = 4
 
 
 def best_of(names: Sequence[str]) -> Side:
     """In each case, the times of whichever of these kernels is fastest there."""
 
     def side(result: CaseResult) -> Times | None:
-        return min((times for name, times in result.times.items() if name in names), key=geometric_mean, default=None)
+        return min(filter(None, map(result.times.get, names)), key=geometric_mean, default=None)
 
     return side
 
@@ -99,9 +95,9 @@ def _speed(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
 
 
 def _correctness(run: Run) -> Iterator[str]:
-    overall, sound = statuses(run), []
+    overall, sound = statuses_by_kernel(run), []
     for entry in run.header.plan.kernels:
-        own = {dtype: status for (name, dtype), status in overall.items() if name == entry.name}
+        own = overall.get(entry.name, {})
         for status in (*FAULTS, Status.ENVIRONMENT):
             if dtypes := [dtype for dtype in own if own[dtype] == status]:
                 words = {Status.WRONG: "is wrong", Status.BUILD_FAILED: "did not build", Status.TIMEOUT: "timed out"}
@@ -114,22 +110,26 @@ def _correctness(run: Run) -> Iterator[str]:
 
 
 def _remarks(run: Run) -> Iterator[str]:
-    found = remarks(run.records.values())
-    for remark, meaning in _REMARKS.items():
-        if names := dict.fromkeys(name for (name, _), own in found.items() if remark in own):
+    for remark, meaning in MEANINGS.items():
+        names = []
+        for entry in run.header.plan.kernels:
+            own = [remark in verdict.remarks for _, verdict in verdicts_of(run, entry.name) if verdict.fixtures]
+            is_partial = remark == Remark.NO_CUSTOM_KERNEL and not all(own)
+            if any(remark in verdict.remarks for _, verdict in verdicts_of(run, entry.name)):
+                names.append(entry.name + f" (in {sum(own)} of {len(own)} cases)" * is_partial)
+        if names:
             yield f"Remark {remark} for {', '.join(names)}: {meaning}."
 
 
 def _left_out(run: Run) -> Iterator[str]:
-    nothing = passed_nothing(run)
+    nothing = set(passed_nothing(run))
     for entry in run.header.plan.kernels:
-        verdicts = list(verdicts_of(run, entry.name))
+        verdicts = [(r, v) for r, v in verdicts_of(run, entry.name) if r.case.kind not in (Kind.RESIZED, Kind.EMULATED)]
         declined = [
             (r.case, v.message)
             for r, v in verdicts
             if v.status == Status.UNSUPPORTED
             or (v.status == Status.PASS and v.message and r.case.kind != Kind.SANITIZE)
-            if r.case.kind != Kind.RESIZED
         ]
         if not declined:
             continue
@@ -138,8 +138,9 @@ def _left_out(run: Run) -> Iterator[str]:
         parts = [f"all of {dtype}" for dtype in whole] + [str(case) for case, _ in declined if case.dtype not in whole]
         listed = ", ".join(parts[:4]) + (f" and {len(parts) - 4} more" if len(parts) > 4 else "")
         subject = f"{entry.name} passed nothing" if entry.name in nothing else f"Left out for {entry.name}"
-        reason = declined[0][1].partition("\n")[0]
-        yield f"{subject}: {listed} ({shorten(reason, 300, placeholder=' ...')})."
+        reasons = distinct_reasons(line for _, message in declined for line in message.splitlines()[:_REASONS_A_CASE])
+        shown = "; ".join(shorten(each, 300, placeholder=" ...") for each in reasons.splitlines())
+        yield f"{subject}: {listed} ({shown})."
 
 
 def _sanitized(run: Run) -> Iterator[str]:
@@ -167,6 +168,7 @@ def answer(run: Run, results: list[CaseResult]) -> list[str]:
         *_correctness(run),
         *_remarks(run),
         *_sanitized(run),
+        *unchecked_for_races(run),
         *_left_out(run),
         *basis_answer(run),
         *run.header.notes,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from workbench.kernels.registry import Entry
 from workbench.ops import read_label
+from workbench.reporting.checks import served_widths
 from workbench.reporting.results import verdicts_of
 from workbench.reporting.text import count
 from workbench.runs.case import Case, Kind
@@ -27,6 +28,13 @@ def repeat_command(plan: Plan, case: Case, entry: Entry, timed: bool = False) ->
     name, backward = read_label(plan.op, bool(plan.op_file))
     words += ["--op", file(plan.op_file) or name, *["--backward"] * backward]
     words += ["--dtype", case.dtype, "--seed", str(plan.seed)]
+    words += [each if each[:2] in ("-I", "-D") else f"--nvcc-flag={each}" for each in entry.flags]
+    words += [
+        f"--{name}={','.join(own) if isinstance(own, tuple) else own}"
+        for name, own in vars(entry.conventions).items()
+        if own
+    ]
+    words += ["--strict"] * plan.strict
     for option, value in case.options.items():
         if option != "strided" and value is not False:
             words += [f"--{option.replace('_', '-')}", *([] if value is True else [str(value)])]
@@ -54,6 +62,11 @@ def _wrong_answers(run: Run, entry: Entry, listed: int) -> Iterator[str]:
         )
 
 
+def _some_shapes(run: Run, entry: Entry) -> Iterator[str]:
+    if entry.path and (condition := served_widths(run, entry)):
+        yield f"{entry.name} passed where {condition}. If that is meant, say so with --serves '{condition}'."
+
+
 def _mishaps(run: Run, entry: Entry) -> Iterator[str]:
     seen = set()
     for record, verdict in verdicts_of(run, entry.name):
@@ -71,5 +84,5 @@ def failure_notes(run: Run, listed: int) -> list[str]:
     return [
         note
         for entry in run.header.plan.kernels
-        for note in (*_mishaps(run, entry), *_wrong_answers(run, entry, listed))
+        for note in (*_mishaps(run, entry), *_wrong_answers(run, entry, listed), *_some_shapes(run, entry))
     ]

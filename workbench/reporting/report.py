@@ -7,6 +7,7 @@ from workbench.ops import read_label
 from workbench.reporting import tables
 from workbench.reporting.answer import answer
 from workbench.reporting.basis import basis_blocks
+from workbench.reporting.checks import checks_run
 from workbench.reporting.failures import failure_notes
 from workbench.reporting.model import model_answer, model_sections
 from workbench.reporting.results import CaseResult, Row, by_card, case_results
@@ -85,7 +86,7 @@ def write_report(run: Run, folder: Path) -> Path:
         blocks.append("A rank is 1 plus the number of kernels that won by more than 1%, with 95% confidence.")
         blocks += map(tables.ranking, results_on_card)
 
-    blocks += ["## Correctness", *basis_blocks(run), tables.correctness(run)]
+    blocks += ["## Correctness", *basis_blocks(run), tables.correctness(run), bullets(list(checks_run(run)))]
     if untimed := [result for result in results if not result.times]:
         blocks += ["The status and the worst error of each case that has no times:", tables.errors_by_case(untimed)]
     blocks += ["## This run", tables.provenance(run), code_block(header.command)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from workbench import errors
 from workbench.kernels.registry import Origin
@@ -31,7 +32,7 @@ class CaseResult:
     floor: Interval | None = None
     noisy: bool = False
 
-    @property
+    @cached_property
     def times(self) -> dict[str, Times]:
         return {name: row.times for name, row in self.rows.items() if row.times}
 
@@ -72,6 +73,13 @@ def statuses(run: Run) -> dict[tuple[str, str], Status]:
     return gravest
 
 
+def statuses_by_kernel(run: Run) -> dict[str, dict[str, Status]]:
+    found: dict[str, dict[str, Status]] = {}
+    for (name, dtype), status in statuses(run).items():
+        found.setdefault(name, {})[dtype] = status
+    return found
+
+
 def remarks(records: Iterable[Record]) -> dict[tuple[str, str], tuple[Remark, ...]]:
     """For each kernel and dtype, those of any of these cases."""
     found: dict[tuple[str, str], set[Remark]] = {}
@@ -88,7 +96,9 @@ def _case_result(
     for name, verdict in record.verdicts.items():
         # A kernel that is at fault anywhere in a dtype keeps none of its times in that dtype.
         status = overall[name, record.case.dtype]
-        own_remarks = tuple(dict.fromkeys([*general.get((name, record.case.dtype), ()), *verdict.remarks]))
+        # A kernel may leave the odd widths of the fixtures to PyTorch, and still do this case itself.
+        shared = [each for each in general.get((name, record.case.dtype), ()) if each != Remark.NO_CUSTOM_KERNEL]
+        own_remarks = tuple(dict.fromkeys([*shared, *verdict.remarks]))
         rows[name] = Row(name, status if status in FAULTS else verdict.status, verdict, remarks=own_remarks)
     if record.samples is None:
         return CaseResult(record, rows)
@@ -121,11 +131,9 @@ def by_card(results: list[CaseResult]) -> dict[str, list[CaseResult]]:
 
 def passed_nothing(run: Run) -> list[str]:
     """Users' kernels that declined every case."""
-    overall = statuses(run)
+    overall = statuses_by_kernel(run)
     files = [entry.name for entry in run.header.plan.kernels if entry.origin == Origin.FILE]
-    return [
-        name for name in files if {s for (kernel, _), s in overall.items() if kernel == name} == {Status.UNSUPPORTED}
-    ]
+    return [name for name in files if set(overall.get(name, {}).values()) == {Status.UNSUPPORTED}]
 
 
 def missing_studies(run: Run) -> list[str]:

@@ -38,12 +38,14 @@ def overview(results: Sequence[CaseResult]) -> str:
 
 
 def sweeps(run: Run, results: Sequence[CaseResult]) -> Iterator[str]:
-    """For each file with KERNELS, its best variant in each case."""
-    entries = [entry for entry in run.header.plan.kernels if entry.key is not None]
-    for path in dict.fromkeys(entry.path for entry in entries):
-        names, rows = [entry.name for entry in entries if entry.path == path], []
+    """For each file with KERNELS or with several builds, its best variant in each case."""
+    files: dict[str, list[str]] = {}
+    for entry in run.header.plan.kernels:
+        files.setdefault(entry.path, []).extend([entry.name] if entry.key is not None or entry.macros else [])
+    for path, names in files.items():
+        rows = []
         for result in results:
-            if times := {name: own for name, own in result.times.items() if name in names}:
+            if times := {name: result.times[name] for name in names if name in result.times}:
                 best = min(times, key=lambda name: geometric_mean(times[name]))
                 level = [name for name in times if name != best and outcome(times[best], times[name]) != Outcome.WIN]
                 rows.append([result.record.case, best, f"{geometric_mean(times[best]):.2f}", ", ".join(level)])
@@ -105,9 +107,8 @@ def _property(observed: Sequence[tuple[int, bool | None]]) -> str:
 
 def correctness(run: Run) -> str:
     rows, noted = [], remarks(run.records.values())
-    for (name, dtype), status in sorted(
-        statuses(run).items(), key=lambda item: list(run.header.checksums).index(item[0][0])
-    ):
+    places = {name: place for place, name in enumerate(run.header.checksums)}
+    for (name, dtype), status in sorted(statuses(run).items(), key=lambda item: places[item[0][0]]):
         pairs = [(record.case.shape.width, verdict) for record, verdict in verdicts_of(run, name, dtype)]
         verdicts = [verdict for _, verdict in pairs]
         counts = sum(v.fixtures for v in verdicts), sum(len(v.failures) for v in verdicts)

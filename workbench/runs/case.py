@@ -12,6 +12,8 @@ class Kind(StrEnum):
     """In the order in which they run."""
 
     FIXTURES = auto()  # those that the op derives from the shape
+    EXTREME = auto()  # a size that a kernel may refuse in any way, but must not get wrong in silence
+    EMULATED = auto()  # on a machine with a GPU, for the race check
     RESIZED = auto()  # sizes that a kernel need not serve
     SANITIZE = auto()  # with no shape, on the op's own list
     SHAPE = auto()
@@ -47,6 +49,8 @@ class Case:
     def __str__(self) -> str:
         subjects = {
             Kind.FIXTURES: f"fixtures for {self.shape}",
+            Kind.EXTREME: f"at the extreme {self.shape}",
+            Kind.EMULATED: f"emulated at {self.shape}",
             Kind.RESIZED: f"at other sizes than {self.shape}",
             Kind.SANITIZE: "under compute-sanitizer",
         }

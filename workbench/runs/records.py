@@ -51,6 +51,7 @@ class Header:
     model: dict[str, str] = field(default_factory=dict)  # which model, and how it was run
     notes: tuple[str, ...] = ()
     op_checksum: str = ""  # of an op's file and those that it imports
+    sources: dict[str, str] = field(default_factory=dict)  # SHA-256 of each file that users' kernels read, by path
 
 
 @dataclass(frozen=True)

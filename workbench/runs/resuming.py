@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from workbench.errors import EnvironmentFailure, UsageError
+from workbench.kernels.registry import Entry
+from workbench.runs.case import Case, Kind
 from workbench.runs.records import Header
 
 
@@ -19,7 +21,8 @@ _FACTS: dict[str, Callable[[Header], object]] = {
     "shapes": lambda h: _listed(case.shape for case in h.plan.cases if not case.is_preliminary),
     "dtypes": lambda h: _listed(case.dtype for case in h.plan.cases),
     "command": lambda h: "compare" if any(case.timed for case in h.plan.cases) else "validate",
-    "kinds of case": lambda h: _listed(case.kind for case in h.plan.cases),
+    "--sanitize": lambda h: any(case.kind == Kind.SANITIZE for case in h.plan.cases),
+    "--strict": lambda h: h.plan.strict,
 }
 
 
@@ -41,6 +44,16 @@ def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterato
             yield f"{name} ({old.get(name, 'none')} then, {new.get(name, 'none')} now)"
 
 
+def _options_differ(old: Entry, new: Header) -> bool:
+    now = next((entry for entry in new.plan.kernels if entry.name == old.name), old)
+    return (now.flags, now.conventions) != (old.flags, old.conventions)
+
+
+def _own_cases(header: Header) -> set[Case]:
+    """Without those that the bench adds of itself, which a run of an earlier version lacks."""
+    return {case for case in header.plan.cases if case.kind not in (Kind.EXTREME, Kind.EMULATED)}
+
+
 def require_same_run(old: Header, new: Header) -> None:
     changes = [
         *differences(*({name: fact(header) for name, fact in _FACTS.items()} for header in (old, new))),
@@ -48,9 +61,11 @@ def require_same_run(old: Header, new: Header) -> None:
         *([f"the op's file, {new.plan.op_file}"] if old.op_checksum != new.op_checksum else []),
         *differences(versions(old), versions(new)),
         *differences(old.model, new.model),
+        *(path for path, value in old.sources.items() if new.sources.get(path) != value),
+        *(f"the options of {entry.name}" for entry in old.plan.kernels if _options_differ(entry, new)),
         *(f"the sources of {name}" for name, value in old.checksums.items() if new.checksums.get(name, value) != value),
     ]
-    if not changes and set(old.plan.cases) != set(new.plan.cases):
+    if not changes and _own_cases(old) != _own_cases(new):
         changes = ["the cases"]
     if changes:
         raise UsageError(f"cannot resume, as this has changed: {'; '.join(changes)}")

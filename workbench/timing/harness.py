@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from statistics import fmean, median
@@ -50,12 +50,13 @@ def host_microseconds(call: Call, calls: int = 20, rounds: int = 7) -> float:
 
 
 def _time_block(
-    method: GraphMethod | EagerMethod, runners: Mapping[str, Runner], order: Sequence[str], watch: Watch
+    method: GraphMethod | EagerMethod, runners: Mapping[str, Runner], order: Sequence[str], watch: Watch, refill: Call
 ) -> dict[str, float]:
     # A first, untimed visit to each uploads its graph, and lets the host get ahead of the GPU.
     visits = [*runners, *order]
     events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in visits]
     for name, (start, end) in zip(visits, events, strict=True):
+        refill()
         with watch(name):
             method.enqueue(runners[name], start, end)
     times: dict[str, list[float]] = {name: [] for name in runners}
@@ -84,11 +85,13 @@ def time_kernels(
     controls: bool = True,
     watch: Watch = lambda _: nullcontext(),
     check: Callable[[Outputs], None] | None = None,
+    mutating: Collection[str] = (),
 ) -> Samples:
     """Must run on a side stream, as graph capture demands.
 
     Whatever is done for a kernel is done inside `watch(name)`. That includes `check`, which gets the outputs
     of its timed code in the first and the last block. `controls` adds the floor, the twin and the host's cost.
+    If any kernel is `mutating`, the inputs are put back before every visit.
     """
     twin_of = next(iter(functions))
     names = [*functions, TWIN, FLOOR] if controls else list(functions)
@@ -96,7 +99,7 @@ def time_kernels(
     def watch_entry(name: str) -> AbstractContextManager[Any]:
         return watch(twin_of if name == TWIN else name)
 
-    moved_bytes, output_bytes = _measure_bytes(op, inputs, functions, watch)
+    moved_bytes, output_bytes = _measure_bytes(op, inputs.map(torch.clone) if mutating else inputs, functions, watch)
     plan = plan_ring(moved_bytes, torch.cuda.get_device_properties().L2_cache_size)
     generator, arena = random.Random(seed), Arena(inputs, plan.slots, 0 if op.floor else moved_bytes // 2)
     arena.move(generator)
@@ -114,6 +117,7 @@ def time_kernels(
             if controls:
                 host_us[name] = host_microseconds(call)
     method = EagerMethod(arena) if eager else GraphMethod(arena, plan.laps, output_bytes)
+    refill = arena.fill if mutating else lambda: None
     warm_up(arena.scramble)
 
     blocks, clocks, own_addresses = [], [], set()
@@ -129,13 +133,16 @@ def time_kernels(
             with watch_entry(name):
                 runners[name] = method.prepare(calls[name], checked)
         arena.fill()
-        blocks.append(_time_block(method, runners, block_order(names, block), watch_entry))
+        blocks.append(_time_block(method, runners, block_order(names, block), watch_entry, refill))
         clocks.append(read_clock())
         own_addresses |= {name for name in functions if runners[name].address != runners[twin_of].address}
         for name in functions:
             if check and checked:
                 with watch(name):
-                    check(runners[name].outputs())
+                    # A second lap would work on the results of the first.
+                    runner = method.prepare(calls[name], True, laps=1) if name in mutating else runners[name]
+                    refill()
+                    check(runner.outputs())
 
     return Samples(
         Timer.EAGER if eager else Timer.GRAPH,

@@ -85,8 +85,9 @@ class GraphMethod:
         self._spacers = self._capture(lambda: [self._allocate(size) for size in sizes])[1]
         self._arena.scramble()  # so that a result worked out during capture is of no use in the replay
 
-    def prepare(self, calls: Sequence[Call], checked: bool) -> Runner:
-        graph, outputs = self._capture(lambda: _walk(calls, self._laps))
+    def prepare(self, calls: Sequence[Call], checked: bool, laps: int = 0) -> Runner:
+        laps = laps or self._laps
+        graph, outputs = self._capture(lambda: _walk(calls, laps))
         aliases = [tuple(map(_alias, slot)) for slot in (outputs[0], outputs[-1])] if checked else []
 
         def replay_into_poison() -> Outputs:
@@ -98,7 +99,7 @@ class GraphMethod:
             return aliases
 
         address = next((output.data_ptr() for output in outputs[0] if output is not None), 0)
-        return Runner(graph.replay, len(calls) * self._laps, replay_into_poison, address)
+        return Runner(graph.replay, len(calls) * laps, replay_into_poison, address)
 
     def enqueue(self, runner: Runner, start: torch.cuda.Event, end: torch.cuda.Event) -> None:
         start.record()
@@ -115,7 +116,7 @@ class EagerMethod:
     def start_block(self, generator: random.Random) -> None:
         torch.cuda.empty_cache()  # so that the outputs move
 
-    def prepare(self, calls: Sequence[Call], checked: bool) -> Runner:
+    def prepare(self, calls: Sequence[Call], checked: bool, laps: int = 1) -> Runner:
         def outputs() -> Outputs:
             self._arena.fill()
             return _walk(calls, 1)[-2:]

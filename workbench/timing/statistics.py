@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from statistics import fmean, variance
 
+import numpy as np
 from scipy.special import stdtrit
 
 from workbench.timing.samples import Series
@@ -70,9 +71,15 @@ def outcome(a: Times, b: Times) -> Outcome:
 
 def ranks(times: Mapping[str, Times]) -> dict[str, int]:
     """1 plus the number of kernels that beat it, so that tied kernels share a rank."""
-    return {
-        name: 1 + sum(outcome(other, own) == Outcome.WIN for other in times.values()) for name, own in times.items()
-    }
+    if not times:
+        return {}
+    # As `outcome` of every pair, in one product: a sweep can have thousands of kernels.
+    logs = np.log(np.array(list(times.values())))
+    means, covariances, blocks = logs.mean(1), np.atleast_2d(np.cov(logs)), logs.shape[1]
+    variances = np.diag(covariances)[:, None] + np.diag(covariances) - 2 * covariances
+    margins = stdtrit(blocks - 1, 0.975) * np.sqrt(variances.clip(0) / blocks)
+    beaten_by = (means - means[:, None] + margins < -math.log(BAND)).sum(1)
+    return {name: 1 + int(count) for name, count in zip(times, beaten_by, strict=True)}
 
 
 def block_order(names: Sequence[str], block: int) -> list[str]:

@@ -1,6 +1,6 @@
 """Compares every element of a kernel's outputs with the answer, and says where they differ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,6 +49,8 @@ def _errors(got: Tensor, expected: Expected) -> Iterator[tuple[Tensor, Tensor]]:
         used = error / torch.add(slack, exact.abs(), alpha=expected.relative)
         # Arithmetic says nothing of 0 / 0, of NaN, or of a value too large for the dtype. Those must match.
         matches = (mine == exact.to(mine.dtype)) | (mine.isnan() & exact.isnan())
+        if expected.spreads_nan:
+            matches |= mine.isnan() & exact.isnan().any(-1, keepdim=True)
         used.nan_to_num_(torch.inf, torch.inf)
         yield error, used.masked_fill_(matches & used.isinf(), 0.0)
 
@@ -130,7 +132,7 @@ def _by_name(outputs: Sequence[Any], trial: Trial, untimed: bool) -> dict[str, T
         return f"it returned {len(outputs)} values, where the op has {', '.join(wanted)}"
     named = {}
     for got, (name, expected) in zip(outputs, wanted.items(), strict=True):
-        if got is None and not expected.value.any():  # autograd's way of saying that a gradient is zero
+        if got is None and (name in trial.gradients or not expected.value.any()):
             continue
         if misfit := _misfit(name, got, expected, trial):
             return misfit
@@ -172,13 +174,7 @@ def _under_tf32(outputs: Mapping[str, Tensor], trial: Trial, allowed: bool) -> C
     return None if wrong else replace(comparison, remarks=(Remark.REDUCED_PRECISION,))
 
 
-def compare(outputs: Sequence[Any], trial: Trial, untimed: Sequence[Any] | None = None) -> Comparison:
-    """`untimed` are the results that binding gave, if those are to be judged too."""
-    named: dict[str, Tensor] = {}
-    for group, is_untimed in ((untimed, True), (outputs, False)):
-        if isinstance(found := {} if group is None else _by_name(group, trial, is_untimed), str):
-            return Comparison(failure=Failure(Check.OUTPUT, trial.name, found))
-        named |= found
+def _judge(named: Mapping[str, Tensor], trial: Trial) -> Comparison:
     comparison, wrong = _measure(named, trial.answer)
     if comparison.tolerance_used > _BEYOND_DOUBT and (reduced := _under_tf32(named, trial, allowed=True)):
         return reduced
@@ -191,4 +187,36 @@ def compare(outputs: Sequence[Any], trial: Trial, untimed: Sequence[Any] | None 
     failure = _describe(wrong, *_in_order(named[wrong], trial.expected[wrong]), trial)
     if _under_tf32(named, trial, allowed=False):
         failure = replace(failure, detail=f"{failure.detail}; that is TF32's precision, which --allow-tf32 admits")
+    for option, other in trial.alternatives.items():
+        with trial.reference_work():
+            measured, still_wrong = _measure(named, other())
+        if not still_wrong and option in trial.admitted:
+            return measured
+        if not still_wrong:
+            failure = replace(failure, detail=f"{failure.detail}; it is right by the convention of {option}")
     return replace(comparison, failure=failure)
+
+
+def _missing_gradients(named: Collection[str], trial: Trial, frozen: Collection[str]) -> str:
+    """None is also autograd's way of saying that a gradient is zero."""
+    absent = {name: of for name, of in trial.gradients.items() if name not in named and of not in frozen}
+    missing = {name: of for name, of in absent.items() if trial.expected[name].value.any()}
+    declared = ",".join(missing.values())
+    return declared and f"it gives no {' and no '.join(missing)}; if that is meant, say so with --frozen {declared}"
+
+
+def compare(
+    outputs: Sequence[Any], trial: Trial, untimed: Sequence[Any] | None = None, frozen: Collection[str] = ()
+) -> Comparison:
+    """`untimed` are the results that binding gave, if those are to be judged too. `frozen` inputs need no gradient."""
+    named: dict[str, Tensor] = {}
+    for group, is_untimed in ((untimed, True), (outputs, False)):
+        if isinstance(found := {} if group is None else _by_name(group, trial, is_untimed), str):
+            return Comparison(failure=Failure(Check.OUTPUT, trial.name, found))
+        named |= found
+    comparison = _judge(named, trial)
+    if not (missing := _missing_gradients(named, trial, frozen)):
+        return comparison
+    if failure := comparison.failure:
+        return replace(comparison, failure=replace(failure, detail=f"{failure.detail}; and {missing}"))
+    return replace(comparison, failure=Failure(Check.OUTPUT, trial.name, f"{', '.join(named)} passed, but {missing}"))

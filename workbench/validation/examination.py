@@ -1,5 +1,7 @@
 """One kernel's calls on one case: each in guarded memory, and then the calls that a shortcut cannot get through."""
 
+import gc
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,17 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.errors import declines
+from workbench.errors import declines, is_cuda_error, is_environmental
+from workbench.kernels.autotuning import PASSED_OVER, configuration
 from workbench.kernels.kernel import Kernel, Misbehaviour
 from workbench.ops.description import Op
-from workbench.ops.tensors import as_tuple, spoil
+from workbench.ops.inputs import Inputs
+from workbench.ops.tensors import as_tuple, count_bytes, spoil
 from workbench.torch_internals import delay_stream
+from workbench.validation.bias import find_biases
 from workbench.validation.comparison import Comparison, compare, same_bits
 from workbench.validation.guards import GuardedAllocations, InputBuffers, layout_of
+from workbench.validation.provenance import is_pytorchs_alone
 from workbench.validation.trial import Trial
 from workbench.validation.verdict import Check, Failure
 
 _DELAY_CYCLES = 10_000_000  # about 5 ms: far longer than a launch takes
+_MOST_HELD, _MOST_HELD_BYTES = 300, 1 << 28  # results, in search of a pool that comes round again
+_BIAS_DRAWS = 3  # further ones, on all of which a bias must show as well
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Outcome:
     comparison: Comparison
     outputs: tuple[Any, ...] = ()  # copies, if it passed
     operators: tuple[str, ...] = ()
+    untimed: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,19 +93,21 @@ class Examination:
             called = self._call(trial, delayed, after_nan)
         except Misbehaviour as error:
             return failed(error.check, error.detail)
-        if damage := self._buffers[layout_of(trial.inputs)].damage(trial.inputs):
+        buffers, declared = self._buffers[layout_of(trial.inputs)], self._kernel.conventions
+        if damage := buffers.damage(trial.inputs, declared.mutates):
             return failed(*damage)
         if overrun := called.allocations.overrun():
             return failed(Check.GUARD, overrun)
-        comparison = compare(called.copies, trial, called.untimed)
+        comparison = compare(called.copies, trial, called.untimed, declared.frozen)
         if comparison.failure and comparison.failure.check == Check.OUTPUT:
             return Outcome(comparison)
-        fresh = trial.own_memory(called.outputs)
+        fresh = [each for each in trial.own_memory(called.outputs) if not (declared.mutates and buffers.holds(each))]
         if {output.data_ptr() for output in fresh} & {output.data_ptr() for output in self._earlier}:
             return failed(Check.STATE, "it returned the memory of its previous result, which the caller still held")
         # Whoever gets this memory next, the kernel's own cache included, must not find an answer in it.
         self._earlier = [spoil(output) for output in {output.data_ptr(): output for output in fresh}.values()]
-        return Outcome(comparison, () if comparison.failure else called.copies, tuple(called.allocations.operators))
+        copies = () if comparison.failure else called.copies
+        return Outcome(comparison, copies, tuple(called.allocations.operators), called.untimed)
 
     def _operators_on_new_values(self, trial: Trial) -> tuple[str, ...]:
         """A first call may differ from a second because it compiled or tuned. This one has no such excuse."""
@@ -135,6 +146,66 @@ class Examination:
         when = "when threads take turns at shared memory, as if an atomicAdd or a barrier were missing"
         return _during(outcome.comparison.failure, Check.RACE, when)
 
+    def _plain_call(self, trial: Trial, inputs: Inputs) -> tuple[Any, ...]:
+        self._before_call(trial.name)
+        untimed: list[Any] = []
+        with self._kernel.setting():
+            return *as_tuple(self._op.bind(self._kernel.function_for(self._op, inputs), inputs, untimed)()), *untimed
+
+    def find_reuse(self, trial: Trial) -> Failure | None:
+        """A kernel that keeps hold of a result's memory may mean to use it again, however many calls later."""
+
+        def call() -> list[Tensor]:
+            return trial.own_memory(self._plain_call(trial, trial.inputs.map(torch.clone)))
+
+        storages = [weakref.ref(output.untyped_storage()) for output in call()]
+        for generation in range(4):
+            if all(storage() is None for storage in storages):
+                return None
+            gc.collect(min(generation, 2))  # Triton's interpreter leaves its arguments in cycles
+        held: dict[int, tuple[int, Tensor]] = {}
+        for number in range(_MOST_HELD):
+            for address, output in {output.data_ptr(): output for output in call()}.items():
+                if address in held:
+                    later = f"{number - held[address][0]} calls later"
+                    return Failure(
+                        Check.STATE, trial.name, f"it overwrites a result that the caller still holds, {later}"
+                    )
+                held[address] = number, output
+            if count_bytes(output for _, output in held.values()) > _MOST_HELD_BYTES:
+                break
+        return None
+
+    def find_bias(self, trial: Trial, first: Outcome) -> Failure | None:
+        found = find_biases([*first.outputs, *first.untimed], trial)
+        for seed in range(1, 1 + _BIAS_DRAWS):
+            if not (found and trial.redraw and (other := trial.redraw(seed))):
+                return None
+            if (outcome := self.run(other)).comparison.failure:
+                return outcome.comparison.failure
+            again = find_biases([*outcome.outputs, *outcome.untimed], other)
+            found = {key: detail for key, detail in found.items() if key in again}
+        return next((Failure(Check.BIAS, trial.name, detail) for detail in found.values()), None)
+
+    def find_bad_configuration(self, trial: Trial, count: int) -> Failure | None:
+        for index in range(count):
+            with configuration(index) as tuning:
+                try:
+                    failure = self.run(trial).comparison.failure
+                except PASSED_OVER:
+                    continue
+            if failure:
+                return _during(failure, failure.check, f"if the autotuner picks {' and '.join(tuning.taken)}")
+        return None
+
+    def has_no_custom_kernel(self, trial: Trial) -> bool:
+        try:
+            return is_pytorchs_alone(lambda inputs: self._plain_call(trial, inputs), trial.inputs)
+        except Exception as error:  # as from an assertion on the values that were disturbed
+            if is_environmental(error) or is_cuda_error(str(error)):
+                raise
+            return False
+
     def is_batch_invariant(self, trial: Trial, whole: Outcome) -> bool | None:
         """Whether the last rows have the same bits when they are all there is."""
         if (last_rows := self._op.last_rows(trial.inputs)) is None:
@@ -146,5 +217,6 @@ class Examination:
                 return None
             raise
         # An output that has the same shape for both is a sum over the rows.
-        pairs = [(rows, alone) for rows, alone in zip(whole.outputs, part, strict=True) if rows.shape != alone.shape]
+        given = [pair for pair in zip(whole.outputs, part, strict=True) if pair[0] is not None]
+        pairs = [(rows, alone) for rows, alone in given if rows.shape != alone.shape]
         return all(same_bits(rows[-len(alone) :], alone) for rows, alone in pairs)

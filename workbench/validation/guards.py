@@ -1,16 +1,19 @@
 """Memory that shows what a kernel did to it: guard bands around every buffer, and NaN in what is fresh."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from workbench.ops.inputs import Inputs
-from workbench.ops.tensors import as_bytes, footprint
-from workbench.torch_internals import Observer, Operator
+from workbench.ops.tensors import as_bytes, distinct, flat, footprint
+from workbench.torch_internals import Observer, Operator, written_arguments
 from workbench.validation.verdict import Check
 
 POISON = 0xFF  # NaN in every floating-point type, and -1 in an integer
+EMPTY = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
+_FILLED = frozenset(["zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "clone"])
 _OUTPUT_GUARD = 0xA5  # not NaN, or an overrun that copies an input's guard would leave it unchanged
 
 
@@ -38,7 +41,7 @@ class InputBuffers:
         self._raw, self._views = {}, {}
         for name, tensor in like.tensors().items():
             guard = guard_bytes(tensor)
-            size = footprint(tensor) * tensor.element_size() + 2 * guard
+            size = max(footprint(tensor), tensor.numel()) * tensor.element_size() + 2 * guard
             self._raw[name] = torch.full((size,), POISON, dtype=torch.uint8, device=tensor.device)
             self._views[name] = _within(self._raw[name], guard, tensor)
         self._loaded: dict[str, Tensor] = {}
@@ -50,30 +53,38 @@ class InputBuffers:
     def load(self, inputs: Inputs) -> Inputs:
         self.poison()
         for name, tensor in inputs.tensors().items():
-            self._views[name].copy_(tensor)
+            distinct(self._views[name]).copy_(distinct(tensor))
         self._loaded = {name: raw.clone() for name, raw in self._raw.items()}
         return inputs.updated(self._views)
 
-    def damage(self, inputs: Inputs) -> tuple[Check, str] | None:
-        """The check that failed and how, if anything was written since `load`."""
+    def holds(self, tensor: Tensor) -> bool:
+        return any(0 <= tensor.data_ptr() - raw.data_ptr() < len(raw) for raw in self._raw.values())
+
+    def damage(self, inputs: Inputs, mutated: Collection[str] = ()) -> tuple[Check, str] | None:
+        """The check that failed and how, if anything but the `mutated` inputs was written since `load`."""
         for name, tensor in inputs.tensors().items():
+            if name in mutated:
+                distinct(self._views[name].data).copy_(distinct(tensor))
             if not torch.equal(self._raw[name], self._loaded[name]):
                 changed = (as_bytes(self._views[name]) != as_bytes(tensor)).view(*tensor.shape, tensor.element_size())
                 if not changed.any():
                     return Check.GUARD, f"it wrote outside {name}"
-                return Check.INPUT, f"it changed {name}, first at {changed.nonzero()[0, :-1].tolist()}"
+                place = changed.nonzero()[0, :-1].tolist()
+                return (
+                    Check.INPUT,
+                    f"it changed {name}, first at {place}; if that is meant, say so with --mutates {name}",
+                )
         return None
 
 
 class GuardedAllocations(Observer):
     """Gives guard bands to the tensors that a kernel allocates, and fills the `empty` ones with NaN.
 
-    It also lists the operators that the kernel calls. With `settle`, each allocation is ready before the kernel goes
-    on, on whichever stream.
+    It also lists the operators that the kernel calls. With `settle`, the GPU is idle before and after each, so that
+    the result is the same on whichever stream the kernel works.
     """
 
-    _EMPTY = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
-    _FILLED = frozenset(["zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "clone"])
+    looks_inside = True
 
     def __init__(self, device: torch.device, settle: bool) -> None:
         super().__init__()
@@ -82,9 +93,33 @@ class GuardedAllocations(Observer):
         self._guarded: list[tuple[Tensor, int, torch.Size]] = []
 
     def observe(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result, name = operator(*args, **kwargs), operator.overloadpacket.__name__
+        name = operator.overloadpacket.__name__
         self.operators.append(name)
-        allocates = name in self._EMPTY or name in self._FILLED
+        if name in ("resize_", "resize_as_") and not args[0].untyped_storage().resizable():
+            return self._resize(args[0], operator(args[0].clone(), *args[1:], **kwargs))
+        for output in (kwargs[each] for each in written_arguments(operator) if each in kwargs):
+            is_own = isinstance(output, Tensor) and output.untyped_storage().nbytes() == output.element_size()
+            if is_own and output.data_ptr() in (raw.data_ptr() + guard for raw, guard, _ in self._guarded):
+                output.set_(output.clone())  # a placeholder for `out=`, which the operator resizes
+        self._wait()
+        result = self._guard(operator(*args, **kwargs), name)
+        self._wait()
+        return result
+
+    def _wait(self) -> None:
+        if self.settle:
+            torch.cuda.synchronize()
+
+    def _resize(self, tensor: Tensor, resized: Tensor) -> Tensor:
+        """Memory between guards cannot grow, so the tensor moves to new guards, and takes its values along."""
+        if resized.numel() <= tensor.numel():
+            return tensor.as_strided_(resized.shape, resized.stride())
+        guarded = self._guard(resized, "empty")
+        flat(guarded)[: tensor.numel()] = flat(tensor)
+        return tensor.set_(guarded)
+
+    def _guard(self, result: Any, name: str) -> Any:
+        allocates = name in EMPTY or name in _FILLED
         if not allocates or type(result) is not Tensor or result.device != self.device or result.numel() == 0:
             return result
         if result.layout != torch.strided:
@@ -94,10 +129,8 @@ class GuardedAllocations(Observer):
         raw[guard:-guard] = POISON
         self._guarded.append((raw, guard, result.shape))
         guarded = _within(raw, guard, result)
-        if name in self._FILLED:
+        if name in _FILLED:
             guarded.copy_(result)
-        if self.settle:
-            torch.cuda.synchronize()
         return guarded
 
     def overrun(self) -> str | None:

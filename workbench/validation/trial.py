@@ -1,8 +1,8 @@
 """Inputs, and the answer to them. Made once for all kernels, and kept on the inputs' device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -22,6 +22,10 @@ class Trial:
     checksum: str
     check: Check = Check.VALUES  # what a wrong answer to it shows
     reference_work: Context = nullcontext  # entered for more work on the answer, which is no kernel's time or fault
+    gradients: Mapping[str, str] = field(default_factory=dict)  # the input that each is of, by output
+    alternatives: Mapping[str, Callable[[], Answer]] = field(default_factory=dict)  # by the option that admits each
+    admitted: tuple[str, ...] = ()  # those of them that were given
+    redraw: Callable[[int], "Trial | None"] | None = None  # if it is the one that shows a bias
 
     @property
     def expected(self) -> dict[str, Expected]:

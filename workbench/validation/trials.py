@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 
 import torch
 import xxhash
@@ -51,6 +52,19 @@ def prepare(
             raise
     check = Check.STATE if fixture.probes_state else Check.VALUES
     trial = Trial(fixture.name, fixture.inputs, answer, _checksum(fixture.inputs), check, reference_work)
+    trial = replace(
+        trial,
+        gradients=dict(zip(answer.expected, op.differentiated(fixture.inputs), strict=False)),
+        alternatives={flag: cache(partial(other.answer, fixture.inputs)) for flag, other in op.alternatives().items()},
+        admitted=tuple(f"--{name.replace('_', '-')}" for name, value in op.options.items() if value is True),
+    )
+    if redraw := fixture.redraw:
+
+        def again(seed: int) -> Trial | None:
+            with reference_work():
+                return prepare(op, replace(fixture, inputs=redraw(seed)), seconds, reference_work)
+
+        trial = replace(trial, redraw=cache(again))
     if _pytorch_passes(trial):
         return trial
     with reference_work():

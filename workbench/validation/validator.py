@@ -1,17 +1,21 @@
 """The one validator: calls a kernel on each trial of a case, and looks at everything it left behind."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import xxhash
 
 from workbench.errors import declines
+from workbench.kernels.autotuning import configuration
 from workbench.kernels.kernel import Kernel
+from workbench.ops.basis import Method
 from workbench.ops.description import Op
+from workbench.ops.shape import Shape
 from workbench.ops.tensors import count_elements
 from workbench.validation.comparison import Comparison
 from workbench.validation.examination import Examination, Outcome
 from workbench.validation.trial import Trial
-from workbench.validation.verdict import Check, Failure, Status, Verdict
+from workbench.validation.verdict import Check, Failure, Remark, Status, Verdict, distinct_reasons
 
 _FILLS_THE_GPU = 1 << 22  # elements of one input, beyond which later blocks find what earlier ones left anyway
 
@@ -38,52 +42,100 @@ def _kinds(trials: Sequence[Trial]) -> set[tuple[object, ...]]:
     return {(trial.inputs.shape, trial.inputs.redrawn and bool(trial.inputs.weights)) for trial in trials}
 
 
+class _Validation:
+    """One pass over a case's trials."""
+
+    def __init__(self, kernel: Kernel, op: Op, before_call: Callable[[str], None]) -> None:
+        self.kernel, self.op, self.exam = kernel, op, Examination(kernel, op, before_call)
+        self.comparisons, self.failures = list[Comparison](), list[Failure]()
+        self.ran, self.declined, self.reasons = list[Trial](), list[Trial](), list[str]()
+        self.checks = [Check.VALUES, Check.POISON, Check.OUTPUT, Check.GUARD, Check.INPUT]
+        self.tuned: dict[Shape, tuple[Trial, int]] = {}  # a trial of each shape, and how many configurations it has
+        self.last = Outcome(Comparison())
+
+    def run(self, trial: Trial) -> None:
+        try:
+            with configuration(None) as tuning:
+                outcomes = _on_each_schedule(self.exam, self.kernel, trial)
+        except Exception as error:
+            if not declines(error):
+                raise
+            self.declined.append(trial)
+            self.reasons.append(str(error) or type(error).__name__)
+            return
+        self.ran.append(trial)
+        self.last, failure = outcomes[-1], outcomes[-1].comparison.failure
+        self.comparisons += [outcome.comparison for outcome in outcomes]
+        if tuning.most > 1 and self.kernel.is_users and trial.check == Check.VALUES:
+            self.tuned[trial.inputs.shape] = trial, tuning.most
+        if trial.redraw and not failure and not self.failures and trial.answer.method != Method.GIVEN:
+            self.checks.append(Check.BIAS)
+            failure = self.exam.find_bias(trial, self.last)
+        # A trial that probes for state says nothing new about a kernel that is already wrong.
+        if failure and not (self.failures and trial.check == Check.STATE):
+            self.failures.append(failure)
+
+    def probes(self) -> Iterator[Failure | None]:
+        """The further calls, for a kernel that has passed every trial."""
+        if small := [trial for trial in self.ran if trial.check == Check.VALUES and _is_small(self.op, trial)]:
+            yield self.exam.find_leftovers(small[-1])
+            self.checks += [Check.RACE] if self.kernel.interleaved else []
+            yield self.exam.find_races(small[-1])
+        if self.kernel.is_users:
+            yield self.exam.find_reuse((small or self.ran)[-1])
+        for trial, count in self.tuned.values():
+            yield self.exam.find_bad_configuration(trial, count)
+
+    def verdict(self) -> Verdict:
+        reasons = distinct_reasons(self.reasons)
+        if not self.ran:
+            return Verdict(Status.UNSUPPORTED, reasons)
+        if not self.failures and _kinds(self.declined) & _kinds(self.ran):
+            return Verdict(Status.UNSUPPORTED, f"it takes a shape with some values and not with others: {reasons}")
+        remarks = [remark for each in self.comparisons for remark in each.remarks]
+        last, repeatable, batch_invariant = self.ran[-1], None, None
+        if not self.failures:
+            self.checks += [
+                Check.STATE,
+                *[Check.STREAM] * (last.inputs.device.type == "cuda" or bool(self.kernel.interleaved)),
+            ]
+            failure, repeatable = self.exam.repeat(last, self.last)
+            self.failures += filter(None, [failure or next(filter(None, self.probes()), None)])
+        if not self.failures:
+            batch_invariant = self.exam.is_batch_invariant(last, self.last)
+            if self.kernel.is_users and self.exam.has_no_custom_kernel(last):
+                remarks.append(Remark.NO_CUSTOM_KERNEL)
+        measured = [each for each in self.comparisons if each.max_error or not each.failure]
+        total = len(self.ran) + len(self.declined)
+        return Verdict(
+            Status.WRONG if self.failures else Status.PASS,
+            f"it declined {len(self.declined)} of {total} fixtures: {reasons}" if self.declined else "",
+            tuple(self.failures),
+            fixtures=len(self.ran),
+            max_error=max((each.max_error for each in measured), default=None),
+            tolerance_used=max((each.tolerance_used for each in measured), default=None),
+            repeatable=repeatable,
+            batch_invariant=batch_invariant,
+            inputs=xxhash.xxh3_128_hexdigest("".join(trial.checksum for trial in self.ran).encode()),
+            remarks=tuple(dict.fromkeys(remarks)),
+            checks=tuple(dict.fromkeys(self.checks)),
+        )
+
+
+def _validate(kernel: Kernel, op: Op, trials: Sequence[Trial], before_call: Callable[[str], None]) -> Verdict:
+    validation = _Validation(kernel, op, before_call)
+    for trial in trials:
+        validation.run(trial)
+    return validation.verdict()
+
+
 def validate(
     kernel: Kernel, op: Op, trials: Sequence[Trial], before_call: Callable[[str], None] = lambda _: None
 ) -> Verdict:
     """Raises whatever the kernel raises, unless that only declines a trial."""
-    exam = Examination(kernel, op, before_call)
-    comparisons, failures, ran, declined, reasons = list[Comparison](), list[Failure](), [], [], []
-    for trial in trials:
-        try:
-            outcomes = _on_each_schedule(exam, kernel, trial)
-        except Exception as error:
-            if not declines(error):
-                raise
-            declined.append(trial)
-            reasons.append(str(error) or type(error).__name__)
-            continue
-        ran.append(trial)
-        last = outcomes[-1]
-        comparisons += [outcome.comparison for outcome in outcomes]
-        # A trial that probes for state says nothing new about a kernel that is already wrong.
-        if last.comparison.failure and not (failures and trial.check == Check.STATE):
-            failures.append(last.comparison.failure)
-    if not ran:
-        return Verdict(Status.UNSUPPORTED, reasons[0])
-    if not failures and _kinds(declined) & _kinds(ran):
-        return Verdict(Status.UNSUPPORTED, f"it takes a shape with some values and not with others: {reasons[0]}")
-
-    repeatable = batch_invariant = None
-    if not failures:
-        failure, repeatable = exam.repeat(ran[-1], last)
-        small = [trial for trial in ran if trial.check == Check.VALUES and _is_small(op, trial)]
-        if not failure and small:
-            failure = exam.find_leftovers(small[-1]) or exam.find_races(small[-1])
-        if failure:
-            failures.append(failure)
-        else:
-            batch_invariant = exam.is_batch_invariant(ran[-1], last)
-    measured = [each for each in comparisons if each.max_error or not each.failure]
-    return Verdict(
-        Status.WRONG if failures else Status.PASS,
-        f"it declined {len(declined)} of {len(trials)} fixtures: {reasons[0]}" if declined else "",
-        tuple(failures),
-        fixtures=len(ran),
-        max_error=max((each.max_error for each in measured), default=None),
-        tolerance_used=max((each.tolerance_used for each in measured), default=None),
-        repeatable=repeatable,
-        batch_invariant=batch_invariant,
-        inputs=xxhash.xxh3_128_hexdigest("".join(trial.checksum for trial in ran).encode()),
-        remarks=tuple(dict.fromkeys(remark for each in comparisons for remark in each.remarks)),
-    )
+    verdict = _validate(kernel, op, trials, before_call)
+    if kernel.on_default_stream is None or all(failure.check != Check.STREAM for failure in verdict.failures):
+        return verdict
+    with kernel.on_default_stream():
+        verdict = _validate(kernel, op, trials, before_call)
+    return replace(verdict, remarks=(*verdict.remarks, *[Remark.DEFAULT_STREAM] * (verdict.status == Status.PASS)))

@@ -1,5 +1,7 @@
 """What is known of one kernel on one case."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
@@ -24,6 +26,7 @@ class Check(StrEnum):
     """docs/validation.md says when each fails."""
 
     VALUES = auto()
+    BIAS = auto()
     POISON = auto()
     OUTPUT = auto()
     GUARD = auto()
@@ -34,14 +37,26 @@ class Check(StrEnum):
     REPLAY = auto()
     MEMCHECK = auto()
     RACECHECK = auto()
+    STRICT = auto()
 
 
 class Remark(StrEnum):
-    """What a user should know about a verdict, though it fails no kernel."""
+    """What a user should know about a verdict. It fails a kernel only with --strict."""
 
+    NO_CUSTOM_KERNEL = auto()
+    DEFAULT_STREAM = auto()
     REDUCED_PRECISION = auto()
     FIXED_SHAPE = auto()
     CUT_DOWN = auto()
+
+
+MEANINGS = {
+    Remark.NO_CUSTOM_KERNEL: "the result came from PyTorch or a library alone, and from no kernel of its own",
+    Remark.DEFAULT_STREAM: "right on the default stream alone, so it cannot be captured in a graph",
+    Remark.REDUCED_PRECISION: "right to TF32's precision, and not to fp32's",
+    Remark.FIXED_SHAPE: "right at the problem's own sizes alone",
+    Remark.CUT_DOWN: "emulated on a smaller shape than was asked for",
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,13 @@ class Verdict:
     device_kernels: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
     inherited: bool = False  # from an earlier case, after which the kernel was not run again
+    checks: tuple[Check, ...] = ()  # those that ran
+
+
+def distinct_reasons(messages: Iterable[str]) -> str:
+    """A line for each. Two that differ in their numbers alone count as one."""
+    firsts = [message.strip().partition("\n")[0] for message in messages]
+    return "\n".join(reversed({re.sub(r"\d+", "", line): line for line in reversed(firsts)}.values()))
 
 
 def wrong(check: Check, fixture: str, detail: str) -> Verdict:

@@ -2,25 +2,31 @@
 
 import functools
 import gc
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from workbench.building.cache import BUILD_WATCHERS
+from workbench.building.sources import sha256
 from workbench.errors import EnvironmentFailure, declines
+from workbench.kernels.conventions import Conventions
 from workbench.kernels.files import c_contract, cuda, python
 from workbench.kernels.kernel import Kernel
-from workbench.kernels.loader import built_in_kernels, load_kernel
+from workbench.kernels.loader import built_in_kernels, load_kernel, on_the_default_stream
 from workbench.kernels.registry import Entry, Origin, source_checksum
 from workbench.ops.basis import Basis
 from workbench.ops.description import Op
+from workbench.ops.inputs import Inputs
 from workbench.ops.outline import Options, Outline
 from workbench.ops.shape import Shape
 from workbench.ops.tensors import DTYPES, default_device
 from workbench.runs.case import Case
 from workbench.runs.records import Machine
+from workbench.side_effects import settings_restored
 from workbench.timing.harness import time_kernels
 from workbench.timing.launches import device_kernels
 from workbench.timing.methods import Outputs, Uncapturable
@@ -28,9 +34,11 @@ from workbench.timing.peak import peak_rate
 from workbench.timing.samples import FLOOR, Samples
 from workbench.validation import validator
 from workbench.validation.comparison import compare
-from workbench.validation.verdict import Check, Status, Verdict, wrong
+from workbench.validation.provenance import are_all_of_libraries
+from workbench.validation.real_size import RealSize
+from workbench.validation.verdict import Check, Remark, Status, Verdict, wrong
 from workbench.workers import preparing, serve
-from workbench.workers.job import Activity, Fault, Job, NeedsEager
+from workbench.workers.job import Activity, Fault, Imported, Job, NeedsEager
 from workbench.workers.machine import describe_machine, require_fit
 from workbench.workers.preparing import op_of, reference_work
 from workbench.workers.serve import watching
@@ -39,6 +47,8 @@ ON_GPU, DEVICE = torch.cuda.is_available(), default_device()
 
 if ON_GPU:
     torch.cuda.set_stream(torch.cuda.Stream())
+
+BUILD_WATCHERS.append(lambda _: serve.building())
 
 machine = functools.cache(describe_machine)
 device_count = torch.cuda.device_count
@@ -64,10 +74,22 @@ def check_cases(job: Job, cases: Sequence[Case], machines: Sequence[Machine], as
             preparing.try_out(op_of(job, case.options), case.shape, DTYPES[case.dtype])
 
 
-def variants(job: Job, entry: Entry) -> list[str]:
+def check_conventions(job: Job, conventions: Conventions, options: Options) -> None:
+    with reference_work(job):
+        inputs = op_of(job, options).forward.input_names()
+    conventions.check_names(inputs)
+
+
+def import_file(job: Job, entry: Entry) -> Imported:
+    path, flags = Path(job.locate(entry).path), job.locate(entry).flags
     with watching(entry.name, " while the file was imported"):
-        keys = list(python.variants(Path(job.locate(entry).path)))
-    return [] if entry.function else keys
+        keys = [] if entry.function else list(python.variants(path, flags, ON_GPU))
+        files, operators = python.files_and_operators(path, flags, ON_GPU)
+    return Imported(keys, {os.path.relpath(each, path.parent): sha256(each) for each in files}, operators)
+
+
+def variants(job: Job, entry: Entry) -> list[str]:
+    return import_file(job, entry).keys
 
 
 @functools.lru_cache(maxsize=1)
@@ -95,7 +117,7 @@ def build_for_a_gpu(job: Job, entry: Entry, options: Options) -> None:
         path, op = Path(job.locate(entry).path).resolve(), op_of(job, options)
         with watching(entry.name, " while nvcc built it", building=True):
             c_contract.check_contract(path, op.forward)
-            cuda.nvcc_builds(path, entry.flags)
+            cuda.nvcc_builds(path, job.locate(entry).flags)
 
 
 def prepare(job: Job, case: Case) -> tuple[Shape, Basis]:
@@ -104,23 +126,38 @@ def prepare(job: Job, case: Case) -> tuple[Shape, Basis]:
     return prepared.shape, prepared.basis
 
 
+def _with_device_kernels(verdict: Verdict, kernel: Kernel, op: Op, inputs: Inputs) -> Verdict:
+    # The inputs are shared with the other kernels, but this one has just left its own unchanged.
+    inputs = inputs.map(torch.clone) if kernel.conventions.mutates else inputs
+    try:
+        names = device_kernels(op.bind(kernel.function_for(op, inputs), inputs))
+    except NotImplementedError:
+        return verdict
+    is_library = kernel.is_users and op is op.forward and are_all_of_libraries(names)
+    remarks = dict.fromkeys([*verdict.remarks, *[Remark.NO_CUSTOM_KERNEL] * is_library])
+    return replace(verdict, device_kernels=names, remarks=tuple(remarks))
+
+
 def validate(job: Job, case: Case, entry: Entry) -> Verdict:
-    op, trials = op_of(job, case.options), preparing.prepared(job, case).trials
-    if not trials:
+    op, prepared = op_of(job, case.options), preparing.prepared(job, case)
+    if not prepared.trials:
         return Verdict(Status.PASS, sources=job.checksums[entry.name])  # the op takes no other sizes either
     kernel = _kernel(job, entry, op)
-    with watching(entry.name):
-        verdict = validator.validate(
-            kernel, op, trials, lambda name: serve.announce(Activity(entry.name, f" on {name}"))
-        )
-        if ON_GPU and verdict.status == Status.PASS:
-            # The inputs are shared with the other kernels, but this one has just left its own unchanged.
-            inputs = trials[-1].inputs
-            try:
-                call = op.bind(kernel.function_for(op, inputs), inputs)
-                verdict = replace(verdict, device_kernels=device_kernels(call))
-            except NotImplementedError:
-                pass
+
+    def announce(name: str) -> None:
+        serve.announce(Activity(entry.name, f" on {name}"))
+
+    with watching(entry.name), settings_restored():
+        verdict = validator.validate(kernel, op, prepared.trials, announce)
+        if verdict.status == Status.PASS and ON_GPU:
+            verdict = _with_device_kernels(verdict, kernel, op, prepared.trials[-1].inputs)
+        elif verdict.status == Status.PASS and kernel.is_users and prepared.shape != case.shape:
+            with reference_work(job):
+                ladder = op.ladder(case.shape, DTYPES[case.dtype])
+            trial_at = functools.partial(preparing.trial_at, job, case)
+            verdict = RealSize(kernel, op, DTYPES[case.dtype], announce).judge(
+                verdict, ladder, trial_at, job.timeout / 4
+            )
     verdict = replace(verdict, sources=job.checksums[entry.name])
     if any(failure.check == Check.GUARD for failure in verdict.failures):
         raise Fault(entry.name, verdict, spoils_process=True)  # it may have written beyond the guards too
@@ -162,9 +199,10 @@ def auto_choice(job: Job, case: Case, entries: Sequence[Entry]) -> str | None:
 
 def time(job: Job, case: Case, entries: Sequence[Entry], eager: bool) -> Samples:
     op, (trial,) = op_of(job, case.options), preparing.prepared(job, case).trials
-    functions, current = {}, ""
+    functions, conventions, current = {}, {}, ""
     for entry in entries:
         kernel = _kernel(job, entry, op)
+        conventions[entry.name] = kernel.conventions
         with watching(entry.name):
             functions[entry.name] = kernel.function_for(op, trial.inputs)
 
@@ -186,12 +224,17 @@ def time(job: Job, case: Case, entries: Sequence[Entry], eager: bool) -> Samples
 
     def check(outputs: Outputs) -> None:
         for slot in outputs:
-            if failure := compare(slot, trial).failure:
+            if failure := compare(slot, trial, frozen=conventions[current].frozen).failure:
                 raise Fault(current, wrong(Check.REPLAY, trial.name, f"in the timed calls: {failure.detail}"))
 
     gc.disable()  # a collection could free an earlier graph in the middle of a capture, which ruins it
     try:
-        samples = time_kernels(op, trial.inputs, functions, eager=eager, seed=job.seed, watch=watch, check=check)
+        # A kernel that launches on the default stream is in order there, and so is every other.
+        with on_the_default_stream() if eager else nullcontext(), settings_restored():
+            mutating = [name for name in functions if conventions[name].mutates]
+            samples = time_kernels(
+                op, trial.inputs, functions, eager=eager, seed=job.seed, watch=watch, check=check, mutating=mutating
+            )
     finally:
         gc.enable()
         torch.cuda.empty_cache()

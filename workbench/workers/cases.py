@@ -3,36 +3,18 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from workbench.errors import EnvironmentFailure, is_cuda_error
+from workbench.errors import is_cuda_error
 from workbench.kernels.registry import Entry
 from workbench.runs.case import Case, Kind
 from workbench.runs.records import Record
 from workbench.timing.samples import Samples
-from workbench.validation.verdict import Remark, Status, Verdict
+from workbench.validation.verdict import FAULTS, MEANINGS, Check, Failure, Remark, Status, Verdict
+from workbench.workers.alone import check_for_races, judge
 from workbench.workers.job import Fault, Job, NeedsEager
 from workbench.workers.sanitizer import sanitize
-from workbench.workers.worker import BUILD_SECONDS, Worker
-
-
-def ask(worker: Worker, function: str, *arguments: Any) -> Any:
-    """A call in which no kernel runs. An op's file has the time that its job allows."""
-    timeout = next((each.timeout for each in arguments if isinstance(each, Job)), BUILD_SECONDS)
-    try:
-        return worker.call(function, *arguments, timeout=timeout)
-    except Fault as fault:
-        raise EnvironmentFailure(fault.verdict.message) from None
-
-
-def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
-    """A call on behalf of one kernel. If it ends badly, the result is a verdict that says how."""
-    try:
-        return worker.call(function, job, *arguments, timeout=job.timeout)
-    except Fault as fault:
-        return fault.verdict
-    except EnvironmentFailure as error:
-        return Verdict(Status.ENVIRONMENT, str(error))
+from workbench.workers.worker import Worker, attempt
+from workbench.workers.worker import ask as ask
 
 
 def _blame(
@@ -48,6 +30,14 @@ def _blame(
                         replace(alone, status=Status.CRASHED) if is_cuda_error(alone.message) else alone
                     )
         return guilty or {entry.name: replace(fault.verdict, status=Status.ENVIRONMENT) for entry in timed}
+    suspect = next((entry for entry in timed if entry.name == fault.kernel), None)
+    has_company = suspect and any(entry.path not in ("", suspect.path) for entry in timed)
+    if suspect and has_company and fault.verdict.status in (Status.CRASHED, Status.BUILD_FAILED):
+        worker.stop()
+        with suppress(NeedsEager):
+            if isinstance(attempt(worker, "time", job, case, [suspect], eager), Samples):
+                message = f"it runs alone, but not in one process with the other files: {fault.verdict.message}"
+                return {suspect.name: Verdict(Status.ENVIRONMENT, message)}
     return dict.fromkeys([fault.kernel] if fault.kernel else [entry.name for entry in timed], fault.verdict)
 
 
@@ -55,9 +45,10 @@ def _time(
     worker: Worker, job: Job, case: Case, entries: Sequence[Entry], verdicts: dict[str, Verdict]
 ) -> Samples | None:
     """Times the kernels that passed. One that fails now loses its pass, and the others start again."""
-    uncapturable: tuple[str, ...] = ()
+    uncapturable = tuple(name for name, verdict in verdicts.items() if Remark.DEFAULT_STREAM in verdict.remarks)
     while passed := [entry for entry in entries if verdicts[entry.name].status == Status.PASS]:
         uncapturable = tuple(name for name in uncapturable if verdicts[name].status == Status.PASS)
+        worker.files |= {(entry.path, entry.flags) for entry in passed if entry.path}
         try:
             samples: Samples = worker.call("time", job, case, passed, bool(uncapturable), timeout=job.timeout)
             return replace(samples, uncapturable=uncapturable)
@@ -77,6 +68,25 @@ def _at_other_sizes(verdict: Verdict) -> Verdict:
     return Verdict(Status.UNSUPPORTED, reason, sources=verdict.sources, remarks=(Remark.FIXED_SHAPE,))
 
 
+def _at_an_extreme(verdict: Verdict) -> Verdict:
+    """A launch that fails, or an assertion, tells its caller that this size is too much."""
+    is_loud = verdict.status in FAULTS and verdict.status != Status.WRONG
+    return Verdict(Status.UNSUPPORTED, verdict.message) if is_loud else replace(verdict, remarks=())
+
+
+def _strictly(verdict: Verdict, case: Case, job: Job) -> Verdict:
+    """Emulation cuts down a suite's shapes whatever the kernel is, so that counts only for a shape that was typed."""
+    remarks = [each for each in verdict.remarks if each != Remark.CUT_DOWN or job.has_typed_shapes]
+    failures = [
+        Failure(Check.STRICT, str(case.shape), f"it has the remark {each}: {MEANINGS[each]}") for each in remarks
+    ]
+    return (
+        replace(verdict, status=Status.WRONG, failures=tuple(failures))
+        if failures and not verdict.failures
+        else verdict
+    )
+
+
 def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], record: Record) -> Record:
     """Adds these kernels' verdicts to the record."""
     prepared = attempt(worker, "prepare", job, case)
@@ -84,10 +94,12 @@ def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], re
         return replace(record, verdicts=dict.fromkeys((entry.name for entry in entries), prepared))
     (shape, basis), verdicts = prepared, {}
     for entry in entries:
-        verdict = attempt(worker, "validate", job, case, entry)
+        verdict = judge(worker, "validate", job, case, entry, entry=entry)
         if shape != case.shape and verdict.fixtures:
             verdict = replace(verdict, remarks=(*verdict.remarks, Remark.CUT_DOWN))
-        verdicts[entry.name] = _at_other_sizes(verdict) if case.kind == Kind.RESIZED else verdict
+        if lenient := {Kind.RESIZED: _at_other_sizes, Kind.EXTREME: _at_an_extreme}.get(case.kind):
+            verdict = lenient(verdict)
+        verdicts[entry.name] = _strictly(verdict, case, job) if job.strict and entry.path else verdict
     return replace(
         record, rows=shape.rows, verdicts=verdicts, cut_to=shape if shape != case.shape else None, basis=basis
     )
@@ -96,9 +108,12 @@ def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], re
 def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], excluded: Mapping[str, Verdict]) -> Record:
     """`excluded` holds the verdicts of the kernels that an earlier failure keeps out."""
     record = Record(case, ask(worker, "machine").card, case.shape.rows, {})
+    entries = [entry for entry in entries if case.kind != Kind.EMULATED or entry.name in job.with_cuda]
     entering = [entry for entry in entries if entry.name not in excluded]
     if case.kind == Kind.SANITIZE:
         record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
+    elif case.kind == Kind.EMULATED:
+        record = replace(record, verdicts={entry.name: check_for_races(worker, job, case, entry) for entry in entering})
     elif entering:
         record = _validate(worker, job, case, entering, record)
     verdicts = {entry.name: excluded.get(entry.name) or record.verdicts[entry.name] for entry in entries}

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, nullcontext
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from distributed import Client, KilledWorker, Nanny, Scheduler, SpecCluster, Wor
 from distributed.client import ClosedClientError
 from filelock import FileLock
 
-from workbench.building.sources import checksum, with_dependencies
+from workbench.building.sources import checksum
 from workbench.errors import EnvironmentFailure
 from workbench.runs.records import Machine
 from workbench.workers.cases import ask
@@ -25,13 +27,14 @@ from workbench.workers.worker import Worker
 
 MAX_DELIVERY_BYTES = 1 << 30
 _WAIT_SECONDS = 600  # for the first worker: on Slurm it may still be in the queue
+REJOIN_SECONDS = 60  # for another, once the last one is gone: time enough for a restart
 
 
 class _Bench(WorkerPlugin):
     """On each Dask worker, also one that joins later: a process for the kernels, so that none can crash Dask."""
 
     def setup(self, worker: Any) -> None:
-        self.worker, self.lock = Worker(), threading.Lock()
+        self.worker, self.lock = Worker(forks=False), threading.Lock()  # a warm server would outlast the run
 
     def teardown(self, worker: Any) -> None:
         self.worker.close()
@@ -122,6 +125,25 @@ class ClusterPool:
             raise EnvironmentFailure(f"no Dask scheduler with a worker answers at {address}: {error}") from None
         self._register(_Bench(), self._name)
         self._executor = self._client.get_executor(pure=False)
+        self._waiting: set[Future[Any]] = set()
+        self._is_closing = threading.Event()
+        threading.Thread(target=self._watch_workers, daemon=True).start()
+
+    def _watch_workers(self) -> None:
+        """Dask keeps a task for as long as it has no worker, and says nothing."""
+        last_seen, has_said = time.monotonic(), False
+        while not self._is_closing.wait(1):
+            with suppress(Exception):  # a lost scheduler fails the tasks by itself
+                if self._client.nthreads():
+                    last_seen, has_said = time.monotonic(), False
+                elif not has_said:
+                    print(f"The cluster has no worker left; waiting {REJOIN_SECONDS} s for one.", file=sys.stderr)
+                    has_said = True
+            for result in self._waiting.copy() if time.monotonic() - last_seen > REJOIN_SECONDS else ():
+                with suppress(InvalidStateError):
+                    result.set_exception(
+                        EnvironmentFailure("the cluster has lost all of its workers; --resume goes on")
+                    )
 
     def _register(self, plugin: WorkerPlugin, name: str) -> None:
         try:
@@ -150,23 +172,22 @@ class ClusterPool:
         return max(1, len(self._client.nthreads()))
 
     def deliver(self, job: Job) -> None:
-        files = [
-            file
-            for typed, path in job.paths.items()
-            for file in ([Path(path)] if typed == job.inputs else with_dependencies(Path(path)))
-        ]
-        self._register(_Files(list(dict.fromkeys(files))), f"{self._name}-files")
+        self._register(_Files(list(map(Path, job.sent))), f"{self._name}-files")
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         result: Future[Any] = Future()
 
+        self._waiting.add(result)
+        result.add_done_callback(self._waiting.discard)
+
         def finish(task: Future[Any]) -> None:
-            try:
-                result.set_result(task.result())
-            except (KilledWorker, CancelledError) as error:
-                result.set_exception(_lost(error))
-            except Exception as error:
-                result.set_exception(error)
+            with suppress(InvalidStateError):  # it was given up
+                try:
+                    result.set_result(task.result())
+                except (KilledWorker, CancelledError) as error:
+                    result.set_exception(_lost(error))
+                except Exception as error:
+                    result.set_exception(error)
 
         try:
             self._executor.submit(_task, self._name, function, arguments).add_done_callback(finish)
@@ -175,4 +196,5 @@ class ClusterPool:
         return result
 
     def close(self) -> None:
+        self._is_closing.set()
         self._resources.close()

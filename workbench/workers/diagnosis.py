@@ -1,25 +1,27 @@
 """From an exception to a verdict: whose fault it is, and where in the user's code it arose."""
 
 import ast
-import re
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from workbench.building.sources import PACKAGE
-from workbench.errors import BuildFailure, EnvironmentFailure, causes, declines, is_environmental, wants_gpu
+from workbench.building.imports import is_installed
+from workbench.errors import (
+    BuildFailure,
+    EnvironmentFailure,
+    causes,
+    declines,
+    is_compilers,
+    is_environmental,
+    wants_gpu,
+)
 from workbench.validation.verdict import Status, Verdict
-
-_COMPILERS = ("BuildFailure", "CompilationError", "PTXASError")
 
 
 def _users_frames(error: BaseException) -> Iterator[traceback.FrameSummary]:
-    libraries = PACKAGE, Path(sysconfig.get_path("stdlib"))
     for frame in (frame for each in causes(error) for frame in traceback.extract_tb(each.__traceback__)):
-        path = Path(frame.filename)
-        if path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, libraries)):
+        if Path(frame.filename).is_file() and not is_installed(Path(frame.filename).absolute()):
             yield frame
 
 
@@ -32,11 +34,6 @@ def _failed_conditions(error: BaseException) -> Iterator[str]:
                     case (ast.Assert(test) as stop) | ast.If(test, [*_, ast.Raise() as stop]):
                         if stop.lineno <= (frame.lineno or 0) <= (stop.end_lineno or 0):
                             yield ast.unparse(test)
-
-
-def _insists_on_cuda(error: BaseException, message: str) -> bool:
-    tests = " ".join(_failed_conditions(error))
-    return "is_cuda" in message or bool(re.search(r"is_cuda|'cuda|cuda\.is_available", tests))
 
 
 def summarize(error: BaseException) -> str:
@@ -53,14 +50,14 @@ def summarize(error: BaseException) -> str:
 
 
 def diagnose(error: BaseException) -> Verdict:
-    import torch
-
     message = summarize(error)
     if is_environmental(error):
         return Verdict(Status.ENVIRONMENT, message)
     if declines(error):
         return Verdict(Status.UNSUPPORTED, message)
-    if wants_gpu(error) or (not torch.cuda.is_available() and _insists_on_cuda(error, message)):
+    if wants_gpu(error):
         return Verdict(Status.UNSUPPORTED, f"it asks for a GPU, and there is none: {message.splitlines()[-1]}")
-    is_compilers = any(kind.__name__ in _COMPILERS for kind in type(error).__mro__)
-    return Verdict(Status.BUILD_FAILED if is_compilers else Status.CRASHED, message)
+    if is_compilers(error):
+        return Verdict(Status.BUILD_FAILED, message)
+    hint = "If it is meant for some shapes or dtypes alone, say which, as in --serves 'width % 8 == 0'."
+    return Verdict(Status.CRASHED, f"{message}\n{hint}" if any(_failed_conditions(error)) else message)

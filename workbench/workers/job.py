@@ -20,6 +20,9 @@ class Job:
     op_checksum: str = ""
     max_memory: int | None = None
     strict: bool = False
+    has_typed_shapes: bool = False
+    with_cuda: tuple[str, ...] = ()  # the kernels that have CUDA of the user's own
+    sent: tuple[str, ...] = ()  # the files that a worker on another machine needs
 
     def locate(self, entry: Entry) -> Entry:
         return entry.located(self.paths)
@@ -33,6 +36,15 @@ class Activity:
     where: str = ""
     building: bool = False
     op_file: str = ""  # if its code is what runs
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What importing a user's Python file has shown."""
+
+    keys: list[str]  # of its KERNELS
+    files: dict[str, str]  # the SHA-256 of each of the user's that it read, by its path from the file's folder
+    operators: list[str]  # that it added to PyTorch
 
 
 class Fault(Exception):

@@ -22,7 +22,7 @@ from workbench.ops.shape import Shape
 from workbench.ops.tensors import CPU, DTYPES, default_device
 from workbench.runs.case import Case, Kind
 from workbench.validation.trial import Trial
-from workbench.validation.trials import basis_of, make_trials
+from workbench.validation.trials import basis_of, make_trials, prepare
 from workbench.workers.job import Job
 from workbench.workers.serve import watching_op
 
@@ -65,6 +65,10 @@ def try_out(op: Op, shape: Shape, dtype: torch.dtype) -> None:
 
 def _fixtures(job: Job, case: Case, op: Op, shape: Shape) -> Iterator[Fixture]:
     about = shape, DTYPES[case.dtype], default_device(), job.seed
+    if case.kind == Kind.EXTREME:
+        return op.extreme_fixtures(*about)
+    if case.kind == Kind.EMULATED:
+        return filter(None, [op.plain_fixture(*about)])
     if case.is_preliminary:
         return op.resized_fixtures(*about) if case.kind == Kind.RESIZED else op.fixtures(*about)
     inputs = op.draw(*about)
@@ -84,11 +88,19 @@ def _prepare(job: Job, case: Case) -> Prepared:
     # A built-in op's fixtures are small, and have several workers.
     torch.set_num_threads(1 if case.is_preliminary and not job.op_file else _THREADS)
     with work():
-        shape = case.shape if case.is_preliminary or default_device() != CPU else emulated_shape(op, case)
+        is_cut = default_device() == CPU and (case.kind == Kind.EXTREME or not case.is_preliminary)
+        shape = emulated_shape(op, case) if is_cut else case.shape
         trials = make_trials(op, _fixtures(job, case, op, shape), min(DEFAULT_SECONDS, job.timeout), work)
         is_first = case.kind == Kind.FIXTURES
         notes = op.degeneracy(shape, DTYPES[case.dtype], default_device(), job.seed) if is_first else []
     return Prepared(shape, trials, basis_of(trials, notes))
+
+
+def trial_at(job: Job, case: Case, shape: Shape) -> Trial | None:
+    op, work = op_of(job, case.options), functools.partial(reference_work, job)
+    with work():
+        fixture = Fixture(f"normal {shape}", op.draw(shape, DTYPES[case.dtype], default_device(), job.seed))
+        return prepare(op, fixture, min(DEFAULT_SECONDS, job.timeout), work)
 
 
 @functools.lru_cache(maxsize=1)

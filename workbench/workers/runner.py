@@ -1,5 +1,7 @@
 """Takes a plan to a stored run: check, load, run the fixtures, then validate and time each shape."""
 
+import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
@@ -10,17 +12,21 @@ from typing import Any
 from workbench.building.sources import checksum, sha256, with_dependencies
 from workbench.building.toolchain import find_tool
 from workbench.errors import EnvironmentFailure, UsageError
-from workbench.kernels.registry import Entry, source_checksum
+from workbench.kernels.conventions import Conventions
+from workbench.kernels.registry import Entry, has_own_cuda, source_checksum, source_files
 from workbench.ops.outline import Options, Outline
 from workbench.runs.case import Case, Kind
 from workbench.runs.records import FORMAT, Header, Machine, Plan, Record, Run
 from workbench.runs.resuming import require_same_run
 from workbench.runs.store import RunFile
 from workbench.validation.verdict import FAULTS, Status, Verdict
-from workbench.workers.cases import ask, attempt, run_case
-from workbench.workers.job import Job
+from workbench.workers.alone import judge
+from workbench.workers.cases import run_case
+from workbench.workers.job import Imported, Job
 from workbench.workers.pool import Pool
+from workbench.workers.worker import Worker, ask, attempt
 
+_PATIENCE_SECONDS = 15
 Progress = Callable[[str, int, int], None]  # what was last done, how many cases are done, of how many
 
 
@@ -64,7 +70,10 @@ def _make_job(plan: Plan, settings: Settings) -> Job:
     paths = {path: str(Path(path).resolve()) for path in typed}
     op_checksum = checksum(with_dependencies(Path(paths[plan.op_file]))) if plan.op_file else ""
     job = Job(plan.op, plan.seed, plan.inputs, settings.timeout, paths, {}, plan.op_file, op_checksum)
-    return replace(job, max_memory=settings.max_memory, strict=plan.strict)
+    sent = [path for entry in plan.kernels if entry.path for path in source_files(entry)]
+    sent += with_dependencies(Path(paths[plan.op_file])) if plan.op_file else []
+    job = replace(job, sent=tuple(dict.fromkeys([*map(str, sent), *([paths[plan.inputs]] if plan.inputs else [])])))
+    return replace(job, max_memory=settings.max_memory, strict=plan.strict, has_typed_shapes=plan.suite is None)
 
 
 def read_outline(label: str, op_file: str, settings: Settings, pool: Pool) -> Outline:
@@ -76,32 +85,69 @@ def read_outline(label: str, op_file: str, settings: Settings, pool: Pool) -> Ou
     return outline
 
 
-def _expand_sweeps(plan: Plan, job: Job, pool: Pool) -> tuple[Plan, dict[str, Verdict]]:
-    """Enters each variant in a file's KERNELS. Returns also the verdicts on files that cannot be imported."""
-    files = [entry for entry in plan.kernels if entry.is_python_file]
-    found = {entry: pool.submit(attempt, "variants", job, entry) for entry in files}
-    entries: list[Entry] = []
-    unloadable = {}
-    for entry in plan.kernels:
-        keys = found[entry].result() if entry in found else []
-        if isinstance(keys, Verdict):
-            unloadable[entry.name], keys = keys, []
-        entries += entry.expanded(keys)
-    return replace(plan, kernels=tuple(entries)), unloadable
+def _await(futures: Mapping[str, Future[Any]], say: Callable[[str], None]) -> None:
+    """Names those that are taking long, as a build can take minutes."""
+    started = time.monotonic()
+    while wait(futures.values(), _PATIENCE_SECONDS).not_done:
+        left = [name for name, future in futures.items() if not future.done()]
+        more = f" and {len(left) - 3} more" if len(left) > 3 else ""
+        say(f"building {', '.join(left[:3])}{more}, for {time.monotonic() - started:.0f} s")
 
 
-def _build(entries: Sequence[Entry], options: Options, job: Job, pool: Pool) -> dict[str, Verdict]:
+def _judged(worker: Worker, function: str, job: Job, entry: Entry, *arguments: Any) -> Any:
+    return judge(worker, function, job, entry, *arguments, entry=entry)
+
+
+def _refuse_shared_operators(imported: Mapping[Entry, Imported]) -> None:
+    """The later one would take the earlier one's place, and be judged and timed under both names."""
+    owners: dict[str, Entry] = {}
+    for entry, facts in imported.items():
+        for name in facts.operators:
+            if ((first := owners.setdefault(name, entry)).path, first.flags) != (entry.path, entry.flags):
+                raise UsageError(
+                    f"{first.name} and {entry.name} both define the operator {name}, and a process holds only one; "
+                    "rename it in one of them, or give each a run of its own"
+                )
+
+
+def _import_files(
+    plan: Plan, job: Job, pool: Pool, say: Callable[[str], None]
+) -> tuple[Plan, dict[str, Verdict], dict[str, str]]:
+    """Enters each variant in a file's KERNELS. Also returns the verdicts on files that fail, and what was read."""
+    futures = {e.name: pool.submit(_judged, "import_file", job, e) for e in plan.kernels if e.is_python_file}
+    _await(futures, say)
+    found = {entry: futures[entry.name].result() for entry in plan.kernels if entry.name in futures}
+    imported = {entry: facts for entry, facts in found.items() if isinstance(facts, Imported)}
+    _refuse_shared_operators(imported)
+    entries = [each for e in plan.kernels for each in e.expanded(imported[e].keys if e in imported else [])]
+    read = {path: sha256(path) for entry in plan.kernels if entry.path for path in source_files(entry)}
+    for entry, facts in imported.items():
+        read |= {Path(entry.path).resolve().parent / path: digest for path, digest in facts.files.items()}
+    unloadable = {entry.name: verdict for entry, verdict in found.items() if entry not in imported}
+    sources = {os.path.relpath(path): digest for path, digest in read.items()}
+    return replace(plan, kernels=tuple(entries)), unloadable, sources
+
+
+def _build(
+    entries: Sequence[Entry], options: Options, job: Job, pool: Pool, say: Callable[[str], None]
+) -> dict[str, Verdict]:
     """The verdicts on those that cannot be loaded. Where both of a file's builds fail, the first says why."""
-    builds = [(entry, pool.submit(attempt, "build", job, entry, options)) for entry in entries]
-    builds += [(e, pool.submit(attempt, "build_for_a_gpu", job, e, options)) for e in entries if e.path and e.is_cuda]
-    return {entry.name: verdict for entry, build in reversed(builds) if (verdict := build.result())}
+    builds = [(entry.name, pool.submit(_judged, "build", job, entry, options)) for entry in entries]
+    builds += [
+        (e.name, pool.submit(attempt, "build_for_a_gpu", job, e, options)) for e in entries if e.path and e.is_cuda
+    ]
+    _await(dict(builds), say)
+    return {name: verdict for name, build in reversed(builds) if (verdict := build.result())}
 
 
-def _without_sanitizer(plan: Plan, machines: Sequence[Machine]) -> tuple[Plan, tuple[str, ...]]:
-    cases = tuple(case for case in plan.cases if case.kind != Kind.SANITIZE)
-    if cases == plan.cases or (all(machine.card for machine in machines) and find_tool("compute-sanitizer")):
-        return plan, ()
-    return replace(plan, cases=cases), ("--sanitize was skipped: it needs a GPU and the toolkit's compute-sanitizer.",)
+def _for_these_machines(plan: Plan, machines: Sequence[Machine]) -> tuple[Plan, tuple[str, ...]]:
+    """Without the cases that need what they lack. With no GPU, every case is emulated anyway."""
+    has_gpu = all(machine.card for machine in machines)
+    possible = {Kind.EMULATED: has_gpu, Kind.SANITIZE: has_gpu and find_tool("compute-sanitizer")}
+    cases = tuple(case for case in plan.cases if possible.get(case.kind, True))
+    is_skipped = not possible[Kind.SANITIZE] and any(case.kind == Kind.SANITIZE for case in plan.cases)
+    notes = ("--sanitize was skipped: it needs a GPU and the toolkit's compute-sanitizer.",) * is_skipped
+    return replace(plan, cases=cases), notes
 
 
 def _run_cases(
@@ -128,30 +174,40 @@ def execute(plan: Plan, settings: Settings, pool: Pool, file: RunFile, progress:
     job = _make_job(plan, settings)
     pool.deliver(job)
     pool.submit(ask, "check_cases", job, plan.cases, machines, plan.suite is None).result()
-    plan, unloadable = _expand_sweeps(plan, job, pool)
+    for declared in {entry.conventions for entry in plan.kernels} - {Conventions()}:
+        pool.submit(ask, "check_conventions", job, declared, plan.cases[0].options).result()
+    plan, unloadable, sources = _import_files(plan, job, pool, lambda what: progress(what, 0, len(plan.cases)))
     if plan.baseline and plan.baseline not in (names := [entry.name for entry in plan.kernels]):
         raise UsageError(
             f"the baseline {plan.baseline!r} is not one kernel of this run; choose from {', '.join(names)}"
         )
-    plan, notes = _without_sanitizer(plan, machines)
-    job = replace(job, checksums={entry.name: source_checksum(entry) for entry in plan.kernels})
+    plan, notes = _for_these_machines(plan, machines)
+    checksums = {entry.name: source_checksum(entry) for entry in plan.kernels}
+    job = replace(job, checksums=checksums, with_cuda=tuple(e.name for e in plan.kernels if has_own_cuda(e)))
 
     files = settings.files | ({Path(plan.inputs).name: sha256(Path(plan.inputs))} if plan.inputs else {})
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    header = Header(
-        FORMAT, started, settings.command, plan, machines, job.checksums, files, settings.model, notes, job.op_checksum
-    )
+    header = Header(FORMAT, started, settings.command, plan, machines, checksums, files, settings.model, notes)
+    header = replace(header, op_checksum=job.op_checksum, sources=sources)
     if file.run:
         require_same_run(file.run.header, header)
     run = file.start(header)
     for record in [record for record in run.records.values() if not record.is_final]:
         del run.records[record.case]
-    left = [case for case in plan.cases if case not in run.records]
+    left = [case for case in run.header.plan.cases if case not in run.records]
 
-    progress("building", len(run.records), len(plan.cases))
+    def say(what: str) -> None:
+        progress(what, len(run.records), len(run.header.plan.cases))
+
+    say("building")
     if to_build := [entry for entry in plan.kernels if left and entry.name not in unloadable]:
-        unloadable |= _build(to_build, left[0].options, job, pool)
+        unloadable |= _build(to_build, left[0].options, job, pool, say)
 
-    for kinds in ([Kind.FIXTURES], [Kind.RESIZED], [Kind.SANITIZE], [Kind.SHAPE, Kind.CAPTURED]):
+    for kinds in (
+        [Kind.FIXTURES],
+        [Kind.EXTREME, Kind.EMULATED, Kind.RESIZED],
+        [Kind.SANITIZE],
+        [Kind.SHAPE, Kind.CAPTURED],
+    ):
         _run_cases([case for case in left if case.kind in kinds], job, unloadable, pool, file, progress)
     return run

@@ -65,4 +65,4 @@ def sanitize(job: Job, case: Case, entry: Entry) -> Verdict:
             return Verdict(
                 Status.ENVIRONMENT, f"compute-sanitizer's {tool} did not finish: {found or 'it left no log'}"
             )
-    return calls
+    return replace(calls, checks=_TOOLS)

@@ -4,7 +4,8 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -35,6 +36,11 @@ def _doing(activity: Activity) -> Iterator[None]:
     finally:
         _activities.pop()
         announce(_activities[-1])
+
+
+def building() -> AbstractContextManager[None]:
+    """A kernel may start a compiler in the middle of a call, and the call's time limit is not for that."""
+    return _doing(replace(_activities[-1], building=True))
 
 
 @contextmanager

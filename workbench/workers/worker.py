@@ -8,14 +8,15 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
-from typing import Any
+from multiprocessing import Pipe
+from typing import Any, TypeAlias
 
 import psutil
 
 from workbench.building.sources import PACKAGE
-from workbench.errors import OpFault
+from workbench.errors import EnvironmentFailure, OpFault
 from workbench.validation.verdict import Status, Verdict
+from workbench.workers.forking import Forked
 from workbench.workers.job import Activity, Fault, Job, NeedsEager
 
 BUILD_SECONDS = 900  # a compiler is not a kernel, so a short --timeout does not apply to it
@@ -23,34 +24,54 @@ _TOOL_SECONDS = 300  # the bench's own work has no limit, except under a tool, w
 _POLL_SECONDS = 0.125
 _LIBRARY_BYTES = 1 << 29  # what importing and starting libraries may add to a process, beyond --max-memory
 
+Process: TypeAlias = "subprocess.Popen[bytes] | Forked"
+
 
 class Worker:
-    """Calls the functions of `service`. `prefix` is a program to run it under."""
+    """Calls the functions of `service`. `prefix` is a program to run it under. With `forks` it starts warm."""
 
     def __init__(
-        self, service: str = "workbench.workers.bench", prefix: Sequence[str] = (), env: Mapping[str, str] | None = None
+        self,
+        service: str = "workbench.workers.bench",
+        prefix: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        forks: bool = True,
     ) -> None:
-        self._command = [*prefix, sys.executable, "-P", "-m", "workbench.workers.serve", service]
+        self._service, self._prefix, self._forks = service, prefix, forks and not prefix
         self._tool = os.path.basename(prefix[0]) if prefix else None
         self._env = dict(env or {})
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._resources = ExitStack()
         self._guests: set[str] = set()  # the kernels that this process has run
+        self.files: set[object] = set()  # and the users' files that it has loaded
+        self.convicted: set[str] = set()  # the kernels that have failed in a process of their own
+        self._sibling: Worker | None = None
         self.closed = False
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def without_gpu(self) -> "Worker":
+        """Another, which emulates. It lasts as long as this one's process."""
+        self._sibling = self._sibling or Worker(env={**self._env, "CUDA_VISIBLE_DEVICES": ""}, forks=self._forks)
+        return self._sibling
+
+    def _start(self) -> Process:
         keep = self._resources.enter_context
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *self._checkout()]))
         env = {**os.environ, "PYTHONPATH": search, **self._env}
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=self._log, env=env, process_group=0)
-        self._process = keep(process)
+        (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
+        self._resources.callback(self._requests.close)
+        self._resources.callback(self._replies.close)
+        with requests, replies:
+            streams = requests.fileno(), replies.fileno(), self._log.fileno()
+            process: Process
+            if not self._forks:
+                command = [*self._prefix, sys.executable, "-P", "-m", "workbench.workers.serve", self._service]
+                process = keep(subprocess.Popen(command, -1, None, *streams, env=env, process_group=0))
+            else:
+                process = keep(Forked(self._service, env, streams))
+        self._process = process
         # Kills the whole group once this pipe closes, which it does even if this process gets SIGKILL.
-        keep(subprocess.Popen(["sh", "-c", "read _; kill -KILL 0"], stdin=pipe, process_group=process.pid))
-        assert process.stdin and process.stdout
-        self._requests = keep(Connection(os.dup(process.stdin.fileno()), readable=False))
-        self._replies = keep(Connection(os.dup(process.stdout.fileno()), writable=False))
+        keep(subprocess.Popen(["sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=process.pid))
         return process
 
     @staticmethod
@@ -61,6 +82,9 @@ class Worker:
     def stop(self, patience: float = 0) -> None:
         """Ends the process and all that it started. With `patience`, it may first exit by itself."""
         process, self._process = self._process, None
+        self.files.clear()
+        if self._sibling:
+            self._sibling.stop()
         if process is None:
             return
         with suppress(OSError, subprocess.TimeoutExpired):
@@ -79,6 +103,8 @@ class Worker:
     def close(self) -> None:
         """Ends a call that another thread is waiting on, and allows no more."""
         self.closed = True
+        if self._sibling:
+            self._sibling.close()
         if process := self._process:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -88,7 +114,7 @@ class Worker:
         lines = os.pread(self._log.fileno(), 500, max(0, size - 500)).decode(errors="replace").strip().splitlines()
         return f": {lines[-1]}" if lines else ""
 
-    def _death(self, process: subprocess.Popen[bytes], activity: Activity) -> Fault:
+    def _death(self, process: Process, activity: Activity) -> Fault:
         with suppress(subprocess.TimeoutExpired):
             process.wait(10)
         code = process.returncode or 0
@@ -100,9 +126,9 @@ class Worker:
         return Fault(activity.kernel, Verdict(Status.CRASHED if is_blamed else Status.ENVIRONMENT, message), True)
 
     def _exchange(self, function: str, arguments: tuple[Any, ...], timeout: float) -> Any:
-        if self.closed:
+        process, activity = None if self.closed else self._process or self._start(), Activity(None)
+        if self.closed or process is None:  # it may have been closed while it started
             raise InterruptedError
-        process, activity = self._process or self._start(), Activity(None)
         max_memory = next((each.max_memory for each in arguments if isinstance(each, Job)), None)
         try:
             self._requests.send((function, arguments))
@@ -116,9 +142,7 @@ class Worker:
         except (EOFError, OSError):
             raise self._death(process, activity) from None
 
-    def _await_reply(
-        self, process: subprocess.Popen[bytes], activity: Activity, timeout: float, max_memory: int | None
-    ) -> None:
+    def _await_reply(self, process: Process, activity: Activity, timeout: float, max_memory: int | None) -> None:
         """A child of a dead worker may hold the pipe open, so look at the process too."""
         limit, status, where = timeout, Status.TIMEOUT, _where(activity)
         if activity.kernel is None and not activity.op_file:
@@ -158,11 +182,30 @@ class Worker:
         return reply
 
 
+def ask(worker: Worker, function: str, *arguments: Any) -> Any:
+    """A call in which no kernel runs. An op's file has the time that its job allows."""
+    timeout = next((each.timeout for each in arguments if isinstance(each, Job)), BUILD_SECONDS)
+    try:
+        return worker.call(function, *arguments, timeout=timeout)
+    except Fault as fault:
+        raise EnvironmentFailure(fault.verdict.message) from None
+
+
+def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
+    """A call on behalf of one kernel. If it ends badly, the result is a verdict that says how."""
+    try:
+        return worker.call(function, job, *arguments, timeout=job.timeout)
+    except Fault as fault:
+        return fault.verdict
+    except EnvironmentFailure as error:
+        return Verdict(Status.ENVIRONMENT, str(error))
+
+
 def _where(activity: Activity) -> str:
     return f" while the op's own file, {activity.op_file}, was running" if activity.op_file else activity.where
 
 
-def _private_bytes(process: subprocess.Popen[bytes]) -> int:
+def _private_bytes(process: Process) -> int:
     with suppress(psutil.Error):
         memory = psutil.Process(process.pid).memory_info()
         return memory.rss - memory.shared

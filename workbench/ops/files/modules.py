@@ -92,6 +92,10 @@ class ModuleOp(Op):
         is_large = count_elements(blank.values.values()) > _MOST_FOR_ALL_FIXTURES
         return variations.of_values(self, shape, dtype, device, seed, few=is_large)
 
+    def plain_fixture(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Fixture | None:
+        shape = self.emulated_shape(shape, dtype) if device == CPU else shape
+        return next(variations.with_both_signs(self, shape, dtype, device, seed), None)
+
     def resized_fixtures(self, shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
         for each in sizing.ragged_shapes(self, shape, dtype):
             yield from variations.with_both_signs(self, each, dtype, device, seed)

@@ -18,14 +18,14 @@ def add_rms_norm(
     return forward.rms_norm(summed, weight, eps, weight_offset=weight_offset), summed
 
 
-def rounded_sum(rows: Inputs) -> Tensor:
-    summed: Tensor = (rows.x + rows.residual).to(rows.dtype).double()
+def rounded_sum(rows: Inputs, unrounded: bool = False) -> Tensor:
+    """`unrounded` is for the kernels that keep it in fp32, and round only what they return."""
+    summed: Tensor = (rows.x + rows.residual).to(torch.float32 if unrounded else rows.dtype).double()
     return summed
 
 
-def terms(rows: Inputs, factor: Tensor) -> dict[str, Tensor]:
-    summed = rounded_sum(rows)
-    return {"y": forward.rms_norm(summed, factor, rows.eps), "summed": summed}
+def terms(rows: Inputs, factor: Tensor, unrounded: bool = False) -> dict[str, Tensor]:
+    return {"y": forward.rms_norm(rounded_sum(rows, unrounded), factor, rows.eps), "summed": rounded_sum(rows)}
 
 
 def bound(exact: Mapping[str, Tensor], factor: Tensor, dtype: torch.dtype) -> dict[str, Expected]:
@@ -36,6 +36,6 @@ def bound(exact: Mapping[str, Tensor], factor: Tensor, dtype: torch.dtype) -> di
     }
 
 
-def bounds(inputs: Inputs, weight_offset: float) -> dict[str, Expected]:
-    exact = in_fp64(lambda rows: terms(rows, rows.weight + weight_offset), inputs)
+def bounds(inputs: Inputs, weight_offset: float, unrounded: bool = False) -> dict[str, Expected]:
+    exact = in_fp64(lambda rows: terms(rows, rows.weight + weight_offset, unrounded), inputs)
     return bound(exact, inputs.weight.double() + weight_offset, inputs.dtype)

@@ -57,9 +57,9 @@ def bounds(inputs: Inputs, weight_offset: float) -> dict[str, Expected]:
     return bound(exact, inputs.dtype)
 
 
-def bounds_with_residual(inputs: Inputs, weight_offset: float) -> dict[str, Expected]:
+def bounds_with_residual(inputs: Inputs, weight_offset: float, unrounded: bool = False) -> dict[str, Expected]:
     def formula(rows: Inputs) -> dict[str, Tensor]:
-        exact = terms(rounded_sum(rows), rows.dy, rows.weight + weight_offset, rows.eps, rows.dtype)
+        exact = terms(rounded_sum(rows, unrounded), rows.dy, rows.weight + weight_offset, rows.eps, rows.dtype)
         # An unfused model rounds the norm's dx before it adds the sum's gradient, and then rounds again.
         half_step = torch.finfo(rows.dtype).eps / 2
         exact["dx_error"] += half_step * (2 * exact["dx"].abs() + rows.dy1.abs())

@@ -20,7 +20,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float, *, weight_offset: float = 0.
 def bound(y: Tensor, factor: Tensor, dtype: torch.dtype) -> Expected:
     """y is a pure product, so a relative bound fits every element."""
     relative = tolerances.summation(len(factor)) + tolerances.rounding(dtype)
-    return Expected(y, relative, tolerances.subnormal(dtype) * factor.abs().clamp(min=1))
+    return Expected(y, relative, tolerances.subnormal(dtype) * factor.abs().clamp(min=1), spreads_nan=True)
 
 
 def bounds(inputs: Inputs, weight_offset: float) -> dict[str, Expected]:

@@ -1,7 +1,11 @@
 """RMSNorm and its residual form as ops."""
 
 import inspect
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+
+import torch
+from torch import Tensor
 
 from workbench.ops.description import Function, Op
 from workbench.ops.gradient import gradient_of
@@ -26,7 +30,24 @@ def _is_variant(variant: Function, adds: bool) -> bool:
     return adds == (len(required) == 4)
 
 
+def _with_value(x: Tensor, value: float) -> Tensor:
+    x[1, -1], x[3, 0] = value, -value
+    return x
+
+
 def make_op(name: str, with_gradient: bool, options: Options) -> Op:
+    @cache
+    def alternatives() -> dict[str, Op]:
+        rounding = "once" if options["rounding"] == "gemma" else "gemma"
+        others = {f"--rounding {rounding}": _make_op(name, with_gradient, Options(options, rounding=rounding))}
+        if name == "add_rms_norm":
+            others["--allow-unrounded-sum"] = _make_op(name, with_gradient, options, unrounded=True)
+        return others
+
+    return replace(_make_op(name, with_gradient, options), alternatives=alternatives)
+
+
+def _make_op(name: str, with_gradient: bool, options: Options, unrounded: bool = False) -> Op:
     adds, offset = name == "add_rms_norm", float(options["rounding"] == "gemma")
 
     def make_inputs(draw: Draw) -> list[object]:
@@ -38,9 +59,13 @@ def make_op(name: str, with_gradient: bool, options: Options) -> Op:
         make_inputs=make_inputs,
         name=name,
         options=options,
-        bounds=partial(add.bounds if adds else forward.bounds, weight_offset=offset),
+        bounds=partial(partial(add.bounds, unrounded=unrounded) if adds else forward.bounds, weight_offset=offset),
         outputs=lambda inputs: [inputs.x] * (1 + adds),
         weights=("weight",),
+        infinities={
+            "infinity": partial(_with_value, value=torch.inf),
+            **({"overflow": lambda x: _with_value(x, 0.6 * torch.finfo(x.dtype).max)} if adds else {}),
+        },
         load_stored=load_inputs,
         is_own_variant=partial(_is_variant, adds=adds),
     )
@@ -48,6 +73,6 @@ def make_op(name: str, with_gradient: bool, options: Options) -> Op:
         return op
     if adds:
         # It reads the sum and both gradients. The two results are one tensor, so that is four in all.
-        bounds = partial(backward.bounds_with_residual, weight_offset=offset)
+        bounds = partial(backward.bounds_with_residual, weight_offset=offset, unrounded=unrounded)
         return gradient_of(op, bounds, lambda i: flat(i.x, 2).clone(), lambda i: 4 * count_bytes([i.x]))
     return gradient_of(op, partial(backward.bounds, weight_offset=offset), lambda i: flat(i.dy) + flat(i.x))
