@@ -145,6 +145,7 @@ def test_a_function_that_is_not_there_is_named_with_those_that_are():
     [
         ("namespace a::b { at::Tensor go(const at::Tensor& x, float eps) { return x; } }", "", "&a::b::go"),
         ("void check(Tensor x) {}\nstd::vector<Tensor> rms_norm(Tensor x) {}", "", "&rms_norm"),
+        ("Tensor rmsnorm_bwd(Tensor x) {}\nTensor rmsnorm_fwd_cuda(Tensor x) {}", "", "&rmsnorm_fwd_cuda"),
         ("void check(Tensor x) {}\nTensor go(Tensor x) {}", "go", "&go"),
         ("Tensor go(Tensor x) {}\nTORCH_LIBRARY_IMPL(mine, CUDA, m) {}", "", "&go"),
     ],
@@ -271,3 +272,9 @@ def test_an_edit_to_a_header_found_through_cpath_means_a_new_build(tmp_path, mon
         header = write(tmp_path / "include" / "answer.h", f"#define ANSWER {answer}")
         assert load_once(Project((path,), uses_cuda=False), ON_GPU).handle.answer() == answer
     assert header in files_read()
+
+
+@pytest.mark.gpu
+def test_explain_shows_an_extensions_launch(cli):
+    result = cli("explain", EXTENSION, "--shape", "300x4096", "--dtype", "fp16", "-D", "WIDEST=8192", "--out", "run")
+    assert result.status == 0 and "normalize" in result.out

@@ -36,6 +36,7 @@ __global__ void normalize(const Matrix<T> x, const T* weight, Matrix<T> y, float
 
 void rms_norm_into(torch::Tensor y, const torch::Tensor& x, const torch::Tensor& weight, double eps) {
   CHECK_INPUT(x)
+  TORCH_CHECK(x.dim() == 2);
   AT_ASSERTM(weight.type().is_cuda() && weight.device().type() == torch::kCUDA, "weight is elsewhere");
   TORCH_CHECK(x.size(1) <= WIDEST, "rows of over ", WIDEST, " are too wide");
   const at::cuda::OptionalCUDAGuard guard(device_of(x));

@@ -1,6 +1,7 @@
 """cuBLAS, cuDNN and their like, from the wheels that torch has installed. A toolkit may lack them."""
 
 import functools
+from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,9 +15,14 @@ def _in_wheels(pattern: str) -> list[Path]:
     return sorted(path for folder in folders for path in Path(folder).glob(f"*/{pattern}"))
 
 
-def header_flags() -> list[str]:
-    """For g++. The toolkit's own headers come first."""
-    return [f"-idirafter{folder}" for folder in _in_wheels("include")]
+def runtime_headers() -> list[Path]:
+    """Of the version that the libraries' headers were written for."""
+    return [path.parent for path in _in_wheels("include/cuda_runtime_api.h")]
+
+
+def header_flags(searched: Collection[Path] = ()) -> list[str]:
+    """For g++. The toolkit's own headers come first. A folder that is `searched` already would lose its place."""
+    return [f"-idirafter{folder}" for folder in _in_wheels("include") if folder not in searched]
 
 
 def link_flags(asked: tuple[str, ...]) -> list[str]:

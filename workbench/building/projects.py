@@ -32,6 +32,7 @@ class Project:
     link_flags: tuple[str, ...] = ()
     name: str = "extension"  # as TORCH_EXTENSION_NAME
     uses_cuda: bool = True
+    has_all_flags: bool = True  # not so for a .cu file alone, whose setup.py we have not seen
 
     @property
     def flags(self) -> tuple[str, ...]:

@@ -24,14 +24,14 @@ _PRECOMPILED = "workbench/precompiled.h"
 WITHOUT_GPU = ["-DWORKBENCH_WITHOUT_GPU", f"-I{CUDA / 'host' / 'without_gpu'}"]
 
 
-def _flags() -> list[str]:
+def _flags(headers: Sequence[Path] = ()) -> list[str]:
     triton = find_spec("triton")
     if triton is None or triton.origin is None:
         raise EnvironmentFailure("the emulator takes NVIDIA's headers from Triton's wheel: pip install triton")
     return [
         *("-O1", "-w", "-DWORKBENCH_EMULATED", "-fno-strict-aliasing", "-fwrapv"),
         *("-fpermissive", "-Wno-narrowing"),  # nvcc lets such things pass in device code
-        *(f"-I{path}" for path in (CUDA / "host", Path(triton.origin).parent / "backends" / "nvidia" / "include")),
+        *(f"-I{path}" for path in (CUDA / "host", *headers, Path(triton.origin).parent / "backends/nvidia/include")),
         # g++ then calls cuda/host/emulator/hooks.h at a misaligned access, at a bad index, and before each write.
         *("-fsanitize=alignment,bounds,thread", "--param=tsan-instrument-func-entry-exit=0"),
         "--param=tsan-distinguish-volatile=1",
@@ -84,7 +84,10 @@ def _stand_in_for_the_rest(library: Path) -> None:
 
 
 def project_recipe(project: Project, is_narrow: bool) -> Recipe:
-    own, edit, first = [*_flags(), *libraries.header_flags(), _STANDARD], rewriting.rewrite, []
+    # Triton's headers may be older than those of cuBLAS and its like expect.
+    has_library = re.search(r"include\s*.cu(blas|dnn|rand|fft|solver|sparse)", project.code)
+    headers = libraries.runtime_headers() if has_library else []
+    own, edit, first = [*_flags(headers), *libraries.header_flags(headers), _STANDARD], rewriting.rewrite, []
     if project.uses_torch:
         own += [f"-D{name}" for name in HALF_OPERATORS if f"-U{name}" not in project.nvcc_flags]
         own += ["-DTORCH_API_INCLUDE_EXTENSION_H", *WITHOUT_GPU]

@@ -30,6 +30,7 @@ _HEADERS = {
     r"cuda/std/[\w.]+|cuda/(atomic|cmath|functional|type_traits|utility|version)": "emulator/cuda_std.h",
     r"cuda_pipeline(_primitives)?\.h": "emulator/async_copies.h",
     r"device_(launch_parameters|functions|atomic_functions)\.h|(math|common)_functions\.h|sm_\w+\.h": "cuda_runtime.h",
+    r"cuda_profiler_api\.h": "cuda_runtime.h",
 }
 # How an extension asks where a tensor is, and what it must ask when "the device" is the CPU.
 _DEVICE_WORDS: dict[str, str | Callable[[re.Match[str]], str]] = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from workbench.building import extension, projects
-from workbench.building.cache import Recipe, build_library, load_library
+from workbench.building.cache import Recipe, load_library
 from workbench.building.sources import CUDA, emulator_sources
 from workbench.building.staging import quoted
 from workbench.emulating import rewriting
@@ -50,7 +50,7 @@ def _record_ours(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
 def _open_recording(project: projects.Project, target: Target) -> native.Library:
     """An extension's host code gets tensors on the CPU, as it does in the emulator."""
 
-    def attempt(is_narrow: bool) -> native.Library:
+    def attempt(project: projects.Project, is_narrow: bool) -> native.Library:
         recipe = projects.gpu_recipe(project, (target.architecture,), is_narrow)
         if project.uses_torch:
             recipe = replace(
@@ -60,7 +60,7 @@ def _open_recording(project: projects.Project, target: Target) -> native.Library
                 cflags=[*quoted(WITHOUT_GPU), *recipe.cflags],
                 cuda_cflags=[*quoted(WITHOUT_GPU), *recipe.cuda_cflags],
             )
-        return native.open_library(build_library(_recording(recipe, _RUNTIME)))
+        return native.build_and_open(project, _recording(recipe, _RUNTIME))
 
     library = native.first_that_serves(project, attempt)
     library.handle.assume_multiprocessors(target.multiprocessors)
@@ -72,9 +72,10 @@ def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     if op is not op.forward:
         raise NotImplementedError("the launches of a .cu file are shown for the forward op alone")
     path = Path(entry.path).resolve()
-    library = _open_recording(cuda.project_of(path, entry.function, entry.flags, op), target)
+    project = cuda.project_of(path, entry.function, entry.flags, op)
+    library = _open_recording(project, target)
     if library.module or library.operators:
-        if (function := bindings.find_function(library, entry.function, op, path)) is None:
+        if (function := bindings.find_function(library, project, entry.function, op, path)) is None:
             raise NotImplementedError(f"it has no {op.name}")
         on_cpu = inputs.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype))
         op.adapt(function)(*on_cpu.values.values())

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/macros/Macros.h>
+#include <cuda.h>
 #include <cuda_runtime.h>
 
 #include <torch/headeronly/util/bit_cast.h>

@@ -1,6 +1,7 @@
 """Finds the op's function in a .cu file that is a PyTorch extension, or writes the adapter that it needs."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.building.projects import Project
+from workbench.building.sources import read_source
 from workbench.building.syntax import closing, masked
 from workbench.errors import BuildFailure
 from workbench.kernels.files.native import Library
@@ -16,7 +19,9 @@ from workbench.ops import BUILT_IN_OPS
 from workbench.ops.description import Op
 
 _BINDS = re.compile(r"\b(PYBIND11_MODULE|\w*TORCH_LIBRARY(_FRAGMENT|_EXPAND)?)\b")
-_HOST_FUNCTION = re.compile(r"(?<=[\w>&])[\s&]+(?!if\b|for\b)(\w+)\s*\([^(){};]*\bTensor\b[^{};]*\)\s*\{")
+_HOST_FUNCTION = re.compile(r"(?<=[\w>&])[\s&]+(?!if\b|for\b)(\w+)\s*\(([^(){};]*\bTensor\b[^{};]*)\)\s*\{")
+_DECORATION = re.compile(r"_|forward|fwd|cuda|fused")
+_OUTPUT = re.compile(r"[yoz]|out\w*|\w*_out|results?|dst")
 _NAMESPACE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{")
 _PARAMETER = re.compile(r"(\w+): ((?:[^,\[]|\[[^\]]*\])+)")
 
@@ -45,6 +50,9 @@ def _choose(names: list[str], asked: str, op: Op, path: Path) -> str | None:
         raise BuildFailure(f"{path.name} has no function {asked}; it has {', '.join(names) or 'none'}")
     if found := next((name for name in (asked, op.name, "kernel") if name in names), None):
         return found
+    # Such as `forward` beside `backward`, or `rmsnorm_cuda`.
+    if len(alike := [name for name in names if _DECORATION.sub("", name) in ("", _DECORATION.sub("", op.name))]) == 1:
+        return alike[0]
     if op.name in BUILT_IN_OPS and set(names) & set(BUILT_IN_OPS):
         return None
     if len(names) == 1:
@@ -86,10 +94,8 @@ def _from_pybind(name: str, function: Any) -> Bound:
 
 def _from_operator(qualified: str, suffix: str) -> Bound:
     namespace, _, name = qualified.partition("::")
-    packet, spelling = (
-        getattr(getattr(torch.ops, namespace), name),
-        f"torch.ops.{namespace.removesuffix(suffix)}.{name}",
-    )
+    packet = getattr(getattr(torch.ops, namespace), name)
+    spelling = f"torch.ops.{namespace.removesuffix(suffix)}.{name}"
     if packet.overloads() != ["default"]:
         return Bound(packet, spelling, name, None, True)
     schema = packet.default._schema
@@ -107,27 +113,40 @@ def _fits(bound: Bound, values: dict[str, Any]) -> bool:
     return bound.returns and kinds == [each.is_tensor for each in given] and not any(x.is_required for x in others)
 
 
-def _adapter(bound: Bound, library: Library, values: dict[str, Any], op: Op, path: Path) -> str:
-    """The arguments are a guess: the op's tensors and numbers in their order, and `y` for a tensor too many."""
+def _arguments(bound: Bound, values: dict[str, Any], code: str) -> tuple[list[str], str]:
+    """A guess at the call, and at its result: the op's tensors and numbers in their order, and `y` for one too many."""
     tensors = [name for name, value in values.items() if value is None or isinstance(value, Tensor)]
-    first, numbers = tensors[0], [name for name in values if name not in tensors]
+    numbers, result = [name for name in values if name not in tensors], tensors[0]
     parameters = [each for each in bound.parameters or () if each.is_required or not each.is_tensor]
-    if not bound.returns and sum(each.is_tensor for each in parameters) > len(tensors):
-        named = [each.name for each in parameters if each.is_tensor]
-        is_first = not re.fullmatch(r"y|o|out\w*|res\w*|dst", named[-1]) and not named[0].startswith(("x", "in"))
-        tensors.insert(0 if is_first else len(tensors), f"y := torch.empty_like({first})")
+    names = [each.name for each in parameters if each.is_tensor]
+    if len(names) > len(tensors):
+        # pybind11 seldom knows the names, but the function in the source mostly has the name that it is bound to.
+        listed = dict(_HOST_FUNCTION.findall(masked(code))).get(bound.signature.partition("(")[0], "")
+        names = re.findall(r"Tensor\b[>&\s]*(\w+)", listed) or names
+        place = next((index for index, name in enumerate(names) if _OUTPUT.fullmatch(name)), 0)
+        tensors.insert(place, f"y := torch.empty_like({result})")
+        result = "y"
     unused = {True: iter(tensors), False: iter(numbers)}
-    arguments = ", ".join(next(unused[each.is_tensor], "...") for each in parameters)
-    result = "" if bound.returns else f" or {'y' if 'y :=' in arguments else first}"
-    options = "" if library.module else ", is_python_module=False"
+    return [next(unused[each.is_tensor], "...") for each in parameters], result
+
+
+def _adapter(bound: Bound, library: Library, project: Project, values: dict[str, Any], op: Op, path: Path) -> str:
+    if project.units == (path,):
+        loader = f'load("extension", [{str(path)!r}]{"" if library.module else ", is_python_module=False"}'
+    else:  # with the binding that it was given
+        loader = f'load_inline("extension", "", {read_source(project.units[0])!r}'
+    if flags := [shlex.quote(flag) for flag in library.nvcc_flags]:
+        loader += f", extra_cuda_cflags={flags}"
+    arguments, result = _arguments(bound, values, project.code)
+    call = f"{bound.spelling}({', '.join(arguments)})"
     return (
         "import torch.utils.cpp_extension\n"
-        f'extension = torch.utils.cpp_extension.load("extension", [{str(path)!r}]{options})\n'
-        f"def {op.name}({', '.join(values)}): return {bound.spelling}({arguments}){result}"
+        f"extension = torch.utils.cpp_extension.{loader})\n"
+        f"def {op.name}({', '.join(values)}): return {call if bound.returns else f'{call} or {result}'}"
     )
 
 
-def find_function(library: Library, asked: str, op: Op, path: Path) -> Function | None:
+def find_function(library: Library, project: Project, asked: str, op: Op, path: Path) -> Function | None:
     """None if the file is for another of the built-in ops."""
     offered = {name.partition("::")[2]: _from_operator(name, library.suffix) for name in library.operators}
     members = vars(library.module) if library.module else {}
@@ -143,6 +162,6 @@ def find_function(library: Library, asked: str, op: Op, path: Path) -> Function 
         raise BuildFailure(
             f"{path.name} has {bound.signature}, but the op calls {op.name}({', '.join(values)}) and needs its result. "
             f"Save this as a .py file, check the order of the arguments, and pass that file:\n"
-            f"{_adapter(bound, library, values, op, path)}"
+            f"{_adapter(bound, library, project, values, op, path)}"
         )
     return bound.function

@@ -25,14 +25,14 @@ _UNWRITTEN = 0xA7  # a byte that no result consists of
 
 def project_of(path: Path, function: str, flags: tuple[str, ...], op: Op | None) -> Project:
     """Raises what is wrong with the file's contract, as far as that shows before it is built."""
-    project = Project((path,), nvcc_flags=flags)
+    project = Project((path,), nvcc_flags=flags, has_all_flags=False)
     if op is None:
         return project
     check_contract(path, op, function)
     is_extension = project.uses_torch and 'extern "C"' not in project.code
     if is_extension and (binding := bindings.missing_binding(project.code, function, op, path)):
         unit = extensions.write_source("bound.cu", f'#include <torch/extension.h>\n#include "{path}"\n{binding}\n')
-        return replace(project, units=(unit,), nvcc_flags=(*flags, f"-I{path.parent}"))
+        return replace(project, units=(unit,))
     return project
 
 
@@ -117,12 +117,13 @@ def _extension_kernel(function: Function | None, flags: tuple[str, ...], op: Op,
 
 def load(path: Path, function: str, flags: tuple[str, ...], op: Op, on_gpu: bool) -> Kernel:
     """`function` is the name after the colon, if the file was given so."""
-    library = extensions.load_once(project_of(path, function, flags, op), on_gpu)
+    project = project_of(path, function, flags, op)
+    library = extensions.load_once(project, on_gpu)
     # A file for another of the built-in ops is not at fault. It has nothing to enter in this run.
     names = [function] if function else [op.name, "kernel", *(BUILT_IN_OPS if op.name in BUILT_IN_OPS else ())]
     if any(hasattr(library.handle, f"{name}_{dtype}") for name in names for dtype in DTYPES):
         return Kernel({}, specialize=_PlainFile(library.handle, function, op, on_gpu).specialize)
     if library.module or library.operators:
-        return _extension_kernel(bindings.find_function(library, function, op, path), flags, op, on_gpu)
+        return _extension_kernel(bindings.find_function(library, project, function, op, path), flags, op, on_gpu)
     wanted = ", ".join(symbols(op, dtype, function)[0] for dtype in DTYPES.values())
     raise BuildFailure(f'{path.name} exports none of {wanted}; is extern "C" missing?')

@@ -7,14 +7,14 @@ import importlib.util
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 from workbench.building.cache import Recipe, build_library, cache_folder, installed_architectures
 from workbench.building.dependencies import note_read
-from workbench.building.projects import Project, gpu_recipe
+from workbench.building.projects import HALF_OPERATORS, Project, gpu_recipe
 from workbench.emulating import cuda as emulator
 from workbench.emulating.recipes import project_recipe
 from workbench.errors import BuildFailure, EnvironmentFailure
@@ -41,6 +41,8 @@ _BEYOND_THE_EMULATOR = {
 _PARTLY_EMULATED = re.compile(
     r"\b(cub|cooperative_groups|cg|cuda)(::|/|\W has not)|\b(cuda[A-Z]|__[a-z])\w+. was not declared"
 )
+_ABOUT_HALF_TYPES = re.compile(r"\b(__half2?|half2?|(__)?nv_bfloat162?)\b")
+_WITH_HALF_OPERATORS = tuple(f"-U{name}" for name in HALF_OPERATORS)
 _UNDEFINED = re.compile(r"undefined (?:reference to .|symbol: )([\w:]+)")
 
 
@@ -51,15 +53,29 @@ class Library:
     module: ModuleType | None  # what PYBIND11_MODULE made
     operators: tuple[str, ...]  # what TORCH_LIBRARY defined, as "namespace::name"
     suffix: str  # after those namespaces, if their own names were taken
+    nvcc_flags: tuple[str, ...] = ()  # with any that it turned out to need
 
 
-def first_that_serves(project: Project, attempt: Callable[[bool], T]) -> T:
+def first_that_serves(project: Project, attempt: Callable[[Project, bool], T]) -> T:
     """`attempt` is told whether to use the narrow stand-ins for torch's headers."""
-    *first, last = project.attempts()
-    for is_narrow in first:
-        with suppress(BuildFailure):
-            return attempt(is_narrow)
-    return attempt(last)
+    for is_narrow in project.attempts():
+        try:
+            return attempt(project, is_narrow)
+        except BuildFailure as error:
+            failure, first_error = error, " ".join(str(error).splitlines()[:2])
+        # torch switches the operators of CUDA's 16-bit types off, and many a setup.py switches them on again.
+        may_need_them = _ABOUT_HALF_TYPES.search(first_error) and _WITH_HALF_OPERATORS[0] not in project.nvcc_flags
+        if project.uses_torch and may_need_them:
+            if project.has_all_flags:
+                failure = BuildFailure(f"{failure}\nIt may need these flags for nvcc: {' '.join(_WITH_HALF_OPERATORS)}")
+                continue
+            with suppress(BuildFailure):
+                return attempt(replace(project, nvcc_flags=(*project.nvcc_flags, *_WITH_HALF_OPERATORS)), is_narrow)
+    raise failure
+
+
+def build_and_open(project: Project, recipe: Recipe) -> Library:
+    return replace(open_library(build_library(recipe)), nvcc_flags=project.nvcc_flags)
 
 
 def _register(handle: ctypes.CDLL, path: Path) -> tuple[tuple[str, ...], str]:
@@ -67,7 +83,7 @@ def _register(handle: ctypes.CDLL, path: Path) -> tuple[tuple[str, ...], str]:
     if not hasattr(handle, "workbench_register"):
         return (), ""
     handle.workbench_register.restype = ctypes.c_char_p
-    for suffix in ("", f"_{path.stem.rpartition('-')[2][-12:]}_{path.parent.name}"):
+    for suffix in ("", f"_{path.parent.name}"):
         answer = handle.workbench_register(suffix.encode()).decode(errors="replace")
         if not answer.startswith("!"):
             return tuple(dict.fromkeys(answer.split())), suffix
@@ -104,7 +120,7 @@ def _empty_source(folder: Path) -> list[Path]:
 def nvcc_builds(project: Project) -> bool:
     """False if no nvcc here can build even an empty file. If it rejects this one alone, that is raised."""
     try:
-        first_that_serves(project, lambda is_narrow: build_library(gpu_recipe(project, ("90",), is_narrow)))
+        first_that_serves(project, lambda each, is_narrow: build_library(gpu_recipe(each, ("90",), is_narrow)))
     except EnvironmentFailure:
         return False
     except BuildFailure:
@@ -124,28 +140,37 @@ def _needs_a_gpu(reason: str) -> NotImplementedError:
     return NotImplementedError(f"it needs a GPU, as the emulator {reason}")
 
 
+def _gap_in_the_emulator(failure: BuildFailure) -> str | None:
+    """If g++'s first error is about something that the emulator is known to lack."""
+    first_error = re.split(r"error:", str(failure), maxsplit=1)[-1].strip().splitlines()
+    if construct := _construct_in("\n".join(first_error[:2])):
+        return f"does not run {construct}"
+    return f"cannot build it: {str(failure).splitlines()[0]}" if _PARTLY_EMULATED.search(first_error[0]) else None
+
+
 def _load_emulated(project: Project) -> Library:
     """Where g++ fails, the fault is the file's only if nvcc would have failed too."""
 
-    def attempt(is_narrow: bool) -> Library:
+    def attempt(each: Project, is_narrow: bool) -> Library:
         try:
-            return open_library(build_library(project_recipe(project, is_narrow)))
+            return build_and_open(each, project_recipe(each, is_narrow))
         except BuildFailure as failure:
-            first_error = re.split(r"error:|undefined reference", str(failure), maxsplit=1)[-1]
-            if construct := _construct_in("\n".join(first_error.splitlines()[:2])):
-                nvcc_builds(project)
-                raise _needs_a_gpu(f"does not run {construct}") from None
+            if gap := _gap_in_the_emulator(failure):
+                raise _needs_a_gpu(gap) from None  # which torch's real headers would not close
             raise
 
     try:
         library = first_that_serves(project, attempt)
+    except NotImplementedError:
+        nvcc_builds(project)
+        raise
     except BuildFailure as failure:
-        first_line = str(failure).partition("\n")[0]
+        first_line, construct = str(failure).partition("\n")[0], _construct_in(project.code)
         if _UNDEFINED.match(first_line) and not project.link_flags:
             raise  # nvcc would build it too, and then it could not be loaded
-        if not (nvcc_builds(project) or _PARTLY_EMULATED.search(first_line) or _construct_in(project.code)):
+        if not nvcc_builds(project) and not construct:
             raise
-        raise _needs_a_gpu(f"cannot build it: {first_line}") from None
+        raise _needs_a_gpu(f"cannot build it{f', which uses {construct}' if construct else ''}: {first_line}") from None
     emulator.attach(library.path)
     return library
 
@@ -158,7 +183,7 @@ def load_project(project: Project, on_gpu: bool) -> Library:
     if architectures:
         ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)  # for a file that calls the driver
     return first_that_serves(
-        project, lambda is_narrow: open_library(build_library(gpu_recipe(project, architectures, is_narrow)))
+        project, lambda each, is_narrow: build_and_open(each, gpu_recipe(each, architectures, is_narrow))
     )
 
 
