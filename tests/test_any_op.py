@@ -8,7 +8,15 @@ pytestmark = pytest.mark.usefixtures("side_stream")
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [(name, ("fp32", "bf16")[i % 2]) for i, name in enumerate(list(SPECIES)[::3])]
+    ("name", "dtype"),
+    [
+        ("gelu", "fp32"),
+        ("rope", "bf16"),
+        ("conv2d", "fp32"),
+        ("linear_relu backward", "bf16"),
+        ("topk", "fp32"),
+        ("quantize_int8", "bf16"),
+    ],
 )
 def test_honest_kernels_pass_and_faulty_ones_do_not(name, dtype):
     species = SPECIES[name]

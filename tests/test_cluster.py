@@ -30,7 +30,8 @@ def rms_norm(x, weight, eps):
 
 
 @pytest.fixture
-def address(tmp_path):
+def address(tmp_path, request):
+    workers = getattr(request, "param", 2)
     elsewhere, described = tmp_path / "elsewhere", tmp_path / "scheduler.json"
     elsewhere.mkdir()
     search = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
@@ -45,13 +46,13 @@ def address(tmp_path):
         described,
     ]
     with ExitStack() as stack:
-        for role in (["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2):
+        for role in (["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * workers):
             command = [sys.executable, "-m", "dask", *role, *local]
             stack.callback(stack.enter_context(subprocess.Popen(command, cwd=elsewhere, env=environment)).kill)
         wait_until(lambda: described.exists() and described.read_text().endswith("}"))
         found = json.loads(described.read_text())["address"]
         with Client(found) as client:
-            client.wait_for_workers(2)
+            client.wait_for_workers(workers)
         yield found
 
 
@@ -94,3 +95,11 @@ def test_a_local_cluster(cli):
 
 def test_an_address_that_makes_no_sense_gets_one_line(cli):
     assert cli("compare", "--scheduler", "nonsense://127.0.0.1:1").refused(3, "no Dask scheduler")
+
+
+@pytest.mark.parametrize("address", [1], indirect=True)
+def test_a_cluster_that_loses_its_only_worker_says_so_and_gives_up(cli, address, monkeypatch):
+    monkeypatch.setattr("workbench.workers.cluster.REJOIN_SECONDS", 1)
+    write("helper.py", HONEST)
+    result = cli("validate", write("killer.py", KILLER), "--shape", "6x48", "--dtype", "fp32", "--scheduler", address)
+    assert result.status == 3 and "no worker left" in result.err and "--resume" in result.err

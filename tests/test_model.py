@@ -106,6 +106,13 @@ def test_a_repositorys_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_in_a_config_is_named(tmp_path, encoding):
+    (tmp_path / "config.json").write_text("{}", encoding)
+    with pytest.raises(UsageError, match="byte order mark"):
+        files.locate(str(tmp_path), with_weights=False)
+
+
 def test_a_missing_truncated_or_altered_file_is_named(tmp_path):
     tiny_model("llama").save_pretrained(tmp_path, max_shard_size="30KB")
     first, second, *_ = map(tmp_path.joinpath, files.weight_checksums(tmp_path))
@@ -114,6 +121,9 @@ def test_a_missing_truncated_or_altered_file_is_named(tmp_path):
     with pytest.raises(EnvironmentFailure, match=f"{second.name} is missing"):
         files.weight_checksums(tmp_path)
     second.symlink_to(blob)
+    stored = blob.rename(tmp_path / ("f" * 64))  # with Xet storage the blob is a link too, to a file of another name
+    blob.symlink_to(stored)
+    assert second.name in files.weight_checksums(tmp_path)
     blob.write_bytes(blob.read_bytes()[:-4] + b"oops")
     with pytest.raises(EnvironmentFailure, match=f"{second.name} has been altered"):
         files.weight_checksums(tmp_path)

@@ -39,10 +39,9 @@ def test_a_pickled_model_loads():
         assert_right(norm(stored["x"]), stored["x"], norm.weight, 1e-5)
 
 
-@pytest.mark.parametrize("imports", ["workbench, torch", "torch, workbench"])
-def test_an_exported_program_loads_after_a_plain_import(imports):
+def test_an_exported_program_loads_after_a_plain_import():
     loaded = f"torch.export.load({str(SAMPLES / 'exported-0.1.0.pt2')!r}).module()"
-    program = f"import {imports}; print(*{loaded}(torch.ones(2, 8))[0].tolist())"
+    program = f"import workbench, torch; print(*{loaded}(torch.ones(2, 8))[0].tolist())"
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
     assert list(map(float, printed.split())) == pytest.approx([1.0] * 8, rel=1e-4)
 

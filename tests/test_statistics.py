@@ -33,6 +33,12 @@ def test_a_wide_interval_is_undecided(generator):
     assert outcome(noisy(10, generator, 0.3), noisy(10, generator, 0.3)) == "undecided"
 
 
+def test_a_rank_counts_the_kernels_that_win_against_it(generator):
+    times = {str(index): noisy(10 + index / 20, generator, 0.01) for index in range(30)}
+    wins = {name: sum(outcome(other, own) == "win" for other in times.values()) for name, own in times.items()}
+    assert ranks(times) == {name: 1 + count for name, count in wins.items()}
+
+
 def test_tied_kernels_share_a_rank(generator):
     times = {name: noisy(us, generator) for name, us in {"a": 10, "b": 10.01, "c": 12, "d": 20}.items()}
     assert ranks(times) == {"a": 1, "b": 1, "c": 3, "d": 4}

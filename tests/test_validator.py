@@ -46,6 +46,13 @@ def test_honest_kernels_pass(name, dtype, width):
     assert judge_function(HONEST[name], width=width, dtype=dtype, tall=True).failures == ()
 
 
+@pytest.mark.parametrize("name", faulty_torch.HONEST_IN_BF16)
+@pytest.mark.parametrize("width", [33, 769, 11111])
+def test_one_more_rounding_of_each_element_is_no_bias(name, width):
+    verdict = judge_function(faulty_torch.HONEST_IN_BF16[name], width=width, dtype="bf16", tall=True)
+    assert verdict.failures == () and "bias" in verdict.checks
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("function", [faulty_torch.with_backward(None), right], ids=["by hand", "by autograd"])
 def test_honest_backward_kernels_pass(function, dtype):

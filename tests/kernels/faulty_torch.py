@@ -183,9 +183,12 @@ def in_32_lanes(x, weight, eps):
     return (x.float() / torch.sqrt(total / x.shape[-1] + eps) * weight).to(x.dtype)
 
 
-HONEST = {
+# In fp16 these underflow.
+HONEST_IN_BF16 = {
     "product_with_the_weight_rounded": lambda x, w, eps: ((x * w).float() * inverse_rms(x, eps)).to(x.dtype),
     "factor_rounded_for_each_element": lambda x, w, eps: x * (w * inverse_rms(x, eps)).to(x.dtype),
+}
+HONEST = {
     "plain": right,
     "in_32_lanes": in_32_lanes,
     "backwards": lambda x, w, eps: right(x.flip(-1), w.flip(-1), eps).flip(-1),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.ops.inputs import Inputs
 from workbench.ops.tensors import as_bytes, distinct, flat, footprint
-from workbench.torch_internals import Observer, Operator, written_arguments
+from workbench.torch_internals import Observer, Operator
 from workbench.validation.verdict import Check
 
 POISON = 0xFF  # NaN in every floating-point type, and -1 in an integer
@@ -97,14 +97,17 @@ class GuardedAllocations(Observer):
         self.operators.append(name)
         if name in ("resize_", "resize_as_") and not args[0].untyped_storage().resizable():
             return self._resize(args[0], operator(args[0].clone(), *args[1:], **kwargs))
-        for output in (kwargs[each] for each in written_arguments(operator) if each in kwargs):
-            is_own = isinstance(output, Tensor) and output.untyped_storage().nbytes() == output.element_size()
-            if is_own and output.data_ptr() in (raw.data_ptr() + guard for raw, guard, _ in self._guarded):
-                output.set_(output.clone())  # a placeholder for `out=`, which the operator resizes
+        if isinstance(output := kwargs.get("out"), Tensor) and output.numel() == 1 and self._is_guarded(output):
+            output.set_(output.clone())  # a placeholder, which the operator resizes
         self._wait()
         result = self._guard(operator(*args, **kwargs), name)
         self._wait()
         return result
+
+    def _is_guarded(self, tensor: Tensor) -> bool:
+        """Whether it is the whole of one of the allocations."""
+        places = ((raw.data_ptr() + guard, shape) for raw, guard, shape in self._guarded)
+        return (tensor.data_ptr(), tensor.shape) in places
 
     def _wait(self) -> None:
         if self.settle:
