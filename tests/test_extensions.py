@@ -7,12 +7,12 @@ import torch
 from tests.helpers import DEVICE, EXAMPLES, ON_GPU, assert_right, randn, write
 from tests.kernels.catalogue import HERE, judge
 from workbench.building import narrow
-from workbench.building.dependencies import dependencies, files_read
+from workbench.building.dependencies import dependencies
 from workbench.building.projects import Project
 from workbench.building.refusals import with_refusals
 from workbench.errors import BuildFailure
 from workbench.kernels.files import bindings, cuda
-from workbench.kernels.files.extensions import building_extensions, load_once
+from workbench.kernels.files.extensions import building_extensions, files_read, load_once
 from workbench.ops import find_op
 from workbench.ops.shape import Shape
 
@@ -129,10 +129,10 @@ def test_the_adapter_that_is_printed_for_another_signature_works(tmp_path):
     adapter = str(raised.value).splitlines()[1:]
     assert len(adapter) == 3
     x, weight = randn(3, 40), randn(40)
-    with building_extensions((), ON_GPU):
+    with building_extensions((), ON_GPU, owner=tmp_path):
         y = runpy.run_path(write(tmp_path / "adapter.py", "\n".join(adapter)))["rms_norm"](x, weight, 1e-6)
     assert_right(y, x, weight)
-    assert EXTENSION in files_read()
+    assert files_read((), tmp_path) == [EXTENSION] and not files_read((), "another file")
 
 
 def test_a_function_that_is_not_there_is_named_with_those_that_are():
@@ -269,12 +269,13 @@ def test_an_edit_to_a_header_found_through_cpath_means_a_new_build(tmp_path, mon
     source = f'#if {guard}\n#include <answer.h>\n#endif\nextern "C" int answer() {{ return ANSWER; }}'
     path = write(tmp_path / "src" / "k.cpp", source)
     for answer in (1, 2):
-        header = write(tmp_path / "include" / "answer.h", f"#define ANSWER {answer}")
+        write(tmp_path / "include" / "answer.h", f"#define ANSWER {answer}")
         assert load_once(Project((path,), uses_cuda=False), ON_GPU).handle.answer() == answer
-    assert header in files_read()
 
 
 @pytest.mark.gpu
-def test_explain_shows_an_extensions_launch(cli):
-    result = cli("explain", EXTENSION, "--shape", "300x4096", "--dtype", "fp16", "-D", "WIDEST=8192", "--out", "run")
-    assert result.status == 0 and "normalize" in result.out
+def test_explain_shows_an_extensions_launch_from_its_file_and_from_python(cli):
+    adapter = f"import torch.utils.cpp_extension as e\nrms_norm = e.load('extension', [{str(EXTENSION)!r}]).rms_norm"
+    files = EXTENSION, write("loads.py", adapter)
+    result = cli("explain", *files, "--shape", "300x5000", "--dtype", "fp16", "-D", "WIDEST=8192", "--out", "run")
+    assert result.status == 0 and result.out.count("normalize") == 2

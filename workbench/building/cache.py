@@ -24,7 +24,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from workbench.building.dependencies import note_read, users_files
+from workbench.building.dependencies import users_files
 from workbench.building.sources import checksum
 from workbench.building.toolchain import require_cxx, require_nvcc
 from workbench.errors import BuildFailure, EnvironmentFailure, is_environmental
@@ -133,7 +133,6 @@ def build_library(recipe: Recipe) -> Path:
                 raise
             library.with_suffix(".json").write_text(json.dumps(_read_in_place(place)))
             library.with_suffix(".sha256").write_text(_seal(library, recipe))
-        note_read(also_read(library))
         return library
 
 

@@ -17,8 +17,6 @@ _AS_NVCC = ("__CUDACC__", "__NVCC__", "__CUDACC_VER_MAJOR__=13", "CUDA_VERSION=1
 # nvcc reads a file for the host and for the device. A run's checksums must not depend on which device that is.
 _PASSES = ([], *([f"-D__CUDA_ARCH__={number}"] for number in (800, 900, 1000)))
 
-_read: dict[Path, None] = {}
-
 
 def is_users(folder: Path) -> bool:
     """Whether the headers in a folder may be edited, and so are part of a kernel."""
@@ -60,12 +58,3 @@ def users_files(paths: Iterable[Path]) -> list[Path]:
     paths = [path for path in paths if not any(map(path.resolve().is_relative_to, installed))]
     foreign = {folder for folder in {folder for path in paths for folder in path.parents} if not is_users(folder)}
     return [path for path in paths if foreign.isdisjoint(path.parents)]
-
-
-def note_read(paths: Iterable[Path]) -> None:
-    _read.update(dict.fromkeys(paths))
-
-
-def files_read() -> list[Path]:
-    """The users' files that went into the libraries that this process has built, or has found in the cache."""
-    return [*_read]

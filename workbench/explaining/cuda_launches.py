@@ -14,8 +14,8 @@ from workbench.emulating import rewriting
 from workbench.emulating.recipes import WITHOUT_GPU
 from workbench.explaining.facts import Launch, Target
 from workbench.explaining.machine_code import ptx_of, read_code
-from workbench.kernels.files import bindings, c_contract, cuda, native
-from workbench.kernels.loader import built_in_kernels
+from workbench.kernels.files import bindings, c_contract, cuda, extensions, native
+from workbench.kernels.loader import built_in_kernels, load_kernel
 from workbench.kernels.registry import Entry
 from workbench.ops.description import Op
 from workbench.ops.inputs import Inputs
@@ -62,10 +62,31 @@ def _open_recording(project: projects.Project, target: Target) -> native.Library
             )
         return native.build_and_open(project, _recording(recipe, _RUNTIME))
 
-    library = native.first_that_serves(project, attempt)
+    library = native.first_that_serves(replace(project, uses_cuda=True), attempt)
     library.handle.assume_multiprocessors(target.multiprocessors)
     library.handle.assume_device(*divmod(int(target.architecture), 10), target.shared_bytes)
     return library
+
+
+def _on_the_cpu(inputs: Inputs) -> Inputs:
+    return inputs.map(lambda x: torch.zeros_like(x, device="cpu"))
+
+
+def _record_python_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[Path]:
+    libraries: dict[projects.Project, native.Library] = {}
+
+    def loader(project: projects.Project) -> native.Library:
+        libraries[project] = libraries.get(project) or _open_recording(project, target)
+        return libraries[project]
+
+    with extensions.loading_with(loader):
+        kernel, inputs = load_kernel(entry, op, on_gpu=False), _on_the_cpu(inputs)
+        with kernel.setting():
+            call = op.bind(kernel.function_for(op, inputs), inputs)
+            for library in libraries.values():
+                _recorded(library.path)  # those were the forward pass, if this is a gradient
+            call()
+    return [library.path for library in libraries.values()]
 
 
 def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
@@ -77,8 +98,7 @@ def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     if library.module or library.operators:
         if (function := bindings.find_function(library, project, entry.function, op, path)) is None:
             raise NotImplementedError(f"it has no {op.name}")
-        on_cpu = inputs.map(lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype))
-        op.adapt(function)(*on_cpu.values.values())
+        op.adapt(function)(*_on_the_cpu(inputs).values.values())
         return library.path
     signature = c_contract.Signature.of(op, inputs)
     try:
@@ -89,8 +109,8 @@ def _record_file(entry: Entry, op: Op, inputs: Inputs, target: Target) -> Path:
     return library.path
 
 
-def cuda_launches(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[Launch]:
-    binary = (_record_file if entry.path else _record_ours)(entry, op, inputs, target)
+def _recorded(binary: Path) -> list[Launch]:
+    """Since this was last asked."""
     recorded = ctypes.CDLL(str(binary)).recorded_launches
     recorded.restype = ctypes.c_char_p
     launches = []
@@ -100,3 +120,9 @@ def cuda_launches(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[
         code = read_code(binary, symbol, ptx_of(binary, symbol))
         launches.append(Launch(name, tuple(sizes[:3]), tuple(sizes[3:]), cluster, shared_bytes, code))
     return launches
+
+
+def cuda_launches(entry: Entry, op: Op, inputs: Inputs, target: Target) -> list[Launch]:
+    if entry.is_python_file:
+        return [launch for binary in _record_python_file(entry, op, inputs, target) for launch in _recorded(binary)]
+    return _recorded((_record_file if entry.path else _record_ours)(entry, op, inputs, target))

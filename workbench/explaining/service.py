@@ -13,7 +13,7 @@ from workbench.explaining.facts import Launch, Question, Target
 from workbench.explaining.triton_launches import triton_launches
 from workbench.kernels.files import python
 from workbench.kernels.loader import load_kernel
-from workbench.kernels.registry import Entry
+from workbench.kernels.registry import Entry, has_own_cuda
 from workbench.ops import find_op
 from workbench.ops.description import Op
 from workbench.ops.files.loading import outline_of
@@ -54,13 +54,17 @@ def _op_and_inputs(question: Question) -> tuple[Op, Inputs]:
 
 def variants(entry: Entry) -> list[str]:
     with watching(entry.name):
-        return [] if entry.function else list(python.variants(Path(entry.path).resolve(), entry.flags, on_gpu=True))
+        if entry.function or has_own_cuda(entry):  # the import would build its extension, and not as `explain` does
+            return []
+        return list(python.variants(Path(entry.path).resolve(), entry.flags, on_gpu=True))
 
 
 def launches(entry: Entry, question: Question) -> list[Launch]:
     op, inputs = _op_and_inputs(question)
     with watching(entry.name):
-        return (cuda_launches if entry.is_cuda else triton_launches)(entry, op, inputs, question.target)
+        return (cuda_launches if entry.is_cuda or has_own_cuda(entry) else triton_launches)(
+            entry, op, inputs, question.target
+        )
 
 
 def call_once(entry: Entry, question: Question) -> None:

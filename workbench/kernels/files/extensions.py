@@ -11,14 +11,14 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any, ClassVar
 
 import torch
 
-from workbench.building.cache import also_read, cache_entry
+from workbench.building.cache import also_read, cache_entry, cache_folder
 from workbench.building.projects import Project
 from workbench.building.sources import checksum
 from workbench.building.staging import is_cuda
@@ -33,11 +33,13 @@ _REFUSED_DTYPE = re.compile(r"expected scalar type \w+ but found \w+")
 _loaded: dict[tuple[Project, bool], tuple[list[Path], str, native.Library]] = {}
 # For each kernel, the namespaces of its operators that another kernel had taken first, and those that it got.
 _renamed: dict[Hashable, dict[str, str]] = defaultdict(dict)
+_read: dict[Hashable, dict[Path, None]] = defaultdict(dict)
 
 
 class _Setting:
     # It outlasts its block, since a file may keep `load_inline` and call it from anywhere.
     latest: ClassVar["_Setting"]
+    loader: ClassVar[Callable[[Project], native.Library] | None] = None  # see `loading_with`
 
     def __init__(self, flags: Sequence[str], on_gpu: bool, owner: Hashable) -> None:
         self.flags, self.on_gpu, self.kernel = tuple(flags), on_gpu, (owner, tuple(flags))
@@ -69,6 +71,16 @@ def building_extensions(flags: Sequence[str], on_gpu: bool, owner: Hashable = No
     """
     _replace_loaders_once()
     return _Setting(flags, on_gpu, owner)
+
+
+def files_read(flags: Sequence[str], owner: Hashable = None) -> list[Path]:
+    """The user's sources and headers that have gone into one kernel's extensions so far."""
+    return [*_read[owner, tuple(flags)]]
+
+
+def loading_with(loader: Callable[[Project], native.Library]) -> AbstractContextManager[None]:
+    """Within it, extensions are built and loaded by this function, and neither for a GPU nor for the emulator."""
+    return overridden(_Setting, "loader", loader)
 
 
 def load_once(project: Project, on_gpu: bool) -> native.Library:
@@ -103,6 +115,22 @@ def _listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike) else list(value or ())
 
 
+def _load_for_a_python_file(project: Project, setting: _Setting) -> native.Library:
+    if _Setting.loader:
+        return _Setting.loader(project)
+    key = project, setting.on_gpu
+    before = _loaded.get(key)
+    library = load_once(*key)
+    if _loaded[key] is not before and project.uses_cuda and not setting.on_gpu:
+        try:
+            native.nvcc_builds(project)  # g++ takes code that no GPU could run
+        except BuildFailure:
+            del _loaded[key]
+            raise
+    _read[setting.kernel] |= dict.fromkeys(path for path in _loaded[key][0] if not path.is_relative_to(cache_folder()))
+    return library
+
+
 def _build(units: Sequence[Path], asked: dict[str, Any]) -> ModuleType | str:
     setting, name = _Setting.latest, asked["name"]
     if missing := next((unit for unit in units if not unit.is_file()), None):
@@ -119,14 +147,7 @@ def _build(units: Sequence[Path], asked: dict[str, Any]) -> ModuleType | str:
         name=re.sub(r"\W", "_", name),
         uses_cuda=bool(asked["with_cuda"]) or any(map(is_cuda, units)),
     )
-    is_new = (project, setting.on_gpu) not in _loaded
-    library = load_once(project, setting.on_gpu)
-    if is_new and project.uses_cuda and not setting.on_gpu:
-        try:
-            native.nvcc_builds(project)  # g++ takes code that no GPU could run
-        except BuildFailure:
-            del _loaded[project, setting.on_gpu]
-            raise
+    library = _load_for_a_python_file(project, setting)
     if library.suffix:
         namespaces = {operator.partition("::")[0] for operator in library.operators}
         _renamed[setting.kernel] |= {actual.removesuffix(library.suffix): actual for actual in namespaces}

@@ -12,8 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from workbench.building.cache import Recipe, build_library, cache_folder, installed_architectures
-from workbench.building.dependencies import note_read
+from workbench.building.cache import Recipe, build_library, installed_architectures
 from workbench.building.projects import HALF_OPERATORS, Project, gpu_recipe
 from workbench.emulating import cuda as emulator
 from workbench.emulating.recipes import project_recipe
@@ -176,7 +175,6 @@ def _load_emulated(project: Project) -> Library:
 
 
 def load_project(project: Project, on_gpu: bool) -> Library:
-    note_read(path for path in project.files if not path.is_relative_to(cache_folder()))
     if project.uses_cuda and not on_gpu:
         return _load_emulated(project)
     architectures = installed_architectures() if project.uses_cuda else ()

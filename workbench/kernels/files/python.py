@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from triton.runtime import KernelInterface
 
-from workbench.building.dependencies import files_read
 from workbench.building.imports import is_installed, with_imports
 from workbench.emulating.device import pretended_gpu
 from workbench.emulating.driver import ignore_interpret_variable, pretended_driver
@@ -20,7 +19,7 @@ from workbench.errors import BuildFailure, UsageError, is_environmental, wants_g
 from workbench.importing import Isolation, import_file
 from workbench.kernels.conventions import Conventions
 from workbench.kernels.files import adapters
-from workbench.kernels.files.extensions import building_extensions
+from workbench.kernels.files.extensions import building_extensions, files_read
 from workbench.kernels.files.modules import ModuleKernel
 from workbench.kernels.kernel import Context, Function, Kernel
 from workbench.ops import BUILT_IN_OPS
@@ -74,7 +73,7 @@ def files_and_operators(path: Path, flags: Flags, on_gpu: bool) -> tuple[list[Pa
     """The user's files that it has read, or may yet import; and the operators that it added to PyTorch."""
     isolation = _import(path, flags, on_gpu)[1]
     files = (each for read in (path, *isolation.imported) for each in with_imports(read, isolation.search_path))
-    return list(dict.fromkeys([*files, *files_read()])), isolation.operators
+    return list(dict.fromkeys([*files, *files_read(flags, path)])), isolation.operators
 
 
 def _is_launcher(value: Any) -> bool:
