@@ -43,12 +43,16 @@ class Function:
     ours: Callable  # (x, *others, kernel)
     formula: Callable  # (x, *others)
     others: Callable = no_others  # what goes with an x
-    output_is_saved: bool = False  # so that its rounding enters the gradient
+    terms_of_dx: Callable | None = None  # (y, dy), where dx is a difference worked out from the rounded result
 
 
 FUNCTIONS = {
-    "softmax": Function(softmax, lambda x: x.softmax(-1), output_is_saved=True),
-    "log_softmax": Function(log_softmax, lambda x: x.log_softmax(-1), output_is_saved=True),
+    "softmax": Function(
+        softmax, lambda x: x.softmax(-1), terms_of_dx=lambda y, dy: (y * dy, y * (y * dy).sum(-1, keepdim=True))
+    ),
+    "log_softmax": Function(
+        log_softmax, lambda x: x.log_softmax(-1), terms_of_dx=lambda y, dy: (dy, y.exp() * dy.sum(-1, keepdim=True))
+    ),
     "layer_norm": Function(layer_norm, lambda x, *affine: F.layer_norm(x, x.shape[-1:], *affine), parameters),
     "cross_entropy": Function(
         lambda x, target, kernel: cross_entropy(x, target, reduction="none", kernel=kernel), loss, tokens
@@ -82,12 +86,15 @@ def randn(*size, dtype=torch.float32):
     return torch.randn(size, device=DEVICE).to(dtype)
 
 
+def usual_dy(y):
+    return torch.arange(y.numel(), device=y.device).view(y.shape).mul(7).remainder(13).sub(5.5).div(4)
+
+
 def with_gradients(call, inputs, dy=None):
     """The result, and the gradient of each floating input."""
     leaves = [t.detach().requires_grad_(t.is_floating_point()) for t in inputs]
     y = call(*leaves)
-    if dy is None:
-        dy = torch.arange(y.numel(), device=y.device).view(y.shape).mul(7).remainder(13).sub(5.5).div(4)
+    dy = usual_dy(y) if dy is None else dy
     return [y.detach(), *torch.autograd.grad(y, [t for t in leaves if t.requires_grad], dy.to(y.dtype))]
 
 
@@ -99,19 +106,28 @@ def exact(function, *inputs):
     return with_gradients(function.formula, [t.double() if t.is_floating_point() else t for t in inputs])
 
 
-def assert_near(actual, expected, roundings=1):
-    """Within that many roundings of the element, and of fp32's errors in the row's largest."""
-    info, largest = torch.finfo(actual.dtype), expected.nan_to_num(0, 0, 0).abs().amax(-1, keepdim=True)
-    slack = 2e-5 + (roundings - 1) * info.eps
-    bound = info.eps / 2 * expected.abs() + slack * largest + info.smallest_normal * info.eps + 1e-7
+def assert_near(actual, expected, terms=None):
+    """Within one rounding of the element, and fp32's errors in the row's largest, or in the largest of `terms`."""
+    sizes = (expected if terms is None else terms).nan_to_num(0, 0, 0).abs().amax(-1, keepdim=True)
+    info = torch.finfo(actual.dtype)
+    bound = info.eps / 2 * expected.abs() + 2e-5 * sizes + info.smallest_normal * info.eps + 1e-7
     assert actual.shape == expected.shape and torch.equal(actual.isnan(), expected.isnan())
     excess = ((actual.double() - expected).abs() / bound).nan_to_num(0)
     assert excess.max() <= 1, f"{excess.max():.2f} times the bound"
 
 
+def assert_all_near(function, results, expected, dy):
+    """A gradient that is worked out from the result is judged from the result that was returned."""
+    assert_near(results[0], expected[0])
+    if function.terms_of_dx:
+        first, second = function.terms_of_dx(results[0].double(), dy.double())
+        assert_near(results[1], first - second, first.abs() + second.abs())
+        return
+    for actual, wanted in zip(results[1:], expected[1:], strict=True):
+        assert_near(actual, wanted)
+
+
 def assert_right(function, kernel, x, others=None):
     others = function.others(x) if others is None else others
-    results, expected = run(function, kernel, x, *others), exact(function, x, *others)
-    assert_near(results[0], expected[0])
-    for actual, wanted in zip(results[1:], expected[1:], strict=True):
-        assert_near(actual, wanted, 8 if function.output_is_saved else 1)
+    results = run(function, kernel, x, *others)
+    assert_all_near(function, results, exact(function, x, *others), usual_dy(results[0]))

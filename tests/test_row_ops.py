@@ -6,6 +6,7 @@ import torch
 from tests.helpers import DEVICE
 from tests.row_ops import (
     FUNCTIONS,
+    assert_all_near,
     assert_near,
     assert_right,
     every_function,
@@ -13,6 +14,7 @@ from tests.row_ops import (
     fused_kernels,
     main_functions,
     our_kernels,
+    over,
     randn,
     run,
     with_gradients,
@@ -53,7 +55,7 @@ def test_more_rows_than_one_block_takes(function, kernel, width):
 def test_every_launch_plan(function, kernel, clusters, monkeypatch):
     if not clusters:
         monkeypatch.setenv("WORKBENCH_NO_CLUSTERS", "1")
-    widths = [8, 64, 384, 768, 1024, 2048, 3072, 4096, 8192, 12288, 16384, 32000, 65536, 151936, 262144, 1200000]
+    widths = [8, 64, 192, 768, 1024, 2048, 3072, 4096, 5120, 8192, 12288, 16384, 32000, 65536, 151936, 262144, 1200000]
     elements = 14_000_000 if function is FUNCTIONS["layer_norm"] else 3_000_000  # its blocks walk the rows
     for dtype in DTYPES[:2]:
         for width in (width + odd for width in widths for odd in (0, 1)):
@@ -155,6 +157,33 @@ def test_a_rows_bits_do_not_depend_on_the_batch(function, kernel):
     assert same(results(slice(None)), [torch.cat(pieces) for pieces in zip(*parts, strict=True)])
 
 
+@over(["softmax", "layer_norm"])
+@pytest.mark.parametrize(("many", "width"), [(70, 256), (35, 1280), (14, 3000)])
+def test_the_kernel_for_a_few_rows_has_the_bits_of_the_one_for_many(function, many, width):
+    x = randn(3000 if DEVICE.type == "cuda" else many, width)
+    others = function.others(x)
+
+    def results(rows):
+        return with_gradients(lambda x: function.ours(x, *others, kernel="cuda_fused"), [rows], rows)
+
+    assert same(results(x[-2:]), [each[-2:] for each in results(x)])
+
+
+@over(["softmax"])
+def test_every_ragged_width_at_which_a_thread_takes_two_edges(function):
+    for dtype, widths in ((torch.bfloat16, range(1, 145, 3)), (torch.float32, range(1, 42, 3))):
+        for width in widths:
+            assert_right(function, "cuda_fused", randn(9, width, dtype=dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [1000, 32000, 151936])
+def test_autos_loss_has_the_same_bits_for_a_row_alone_and_in_a_batch(width):
+    logits, target = randn(600, width, dtype=torch.bfloat16), torch.randint(width, (600,), device=DEVICE)
+    loss = FUNCTIONS["cross_entropy"].ours
+    assert torch.equal(loss(logits, target, "auto")[-1:], loss(logits[-1:], target[-1:], "auto"))
+
+
 @pytest.mark.gpu
 @main_functions
 @our_kernels
@@ -177,8 +206,7 @@ def test_the_last_rows_of_over_2_to_the_31_elements(function, kernel, size):
     results = with_gradients(lambda x: function.ours(x, *others, kernel=kernel), [x], dy)
     last = [t.double() if t.is_floating_point() else t[-2:] for t in others]
     expected = with_gradients(lambda x: function.formula(x, *last), [x[-2:].double()], dy[-2:])
-    assert_near(results[0][-2:], expected[0])
-    assert_near(results[1][-2:], expected[1], 8 if function.output_is_saved else 1)
+    assert_all_near(function, [each[-2:] for each in results], expected, dy[-2:])
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 // The ways to run a row op whose rows are not held in registers. How they are held is each op's own choice.
 #pragma once
 
+#include "few_rows.cuh"
 #include "fused.cuh"
 #include "streaming.cuh"
 #include "two_stage.cuh"
@@ -26,7 +27,7 @@ template <typename Op, bool kRagged>
 void run_streaming(const typename Op::Args& args, const Columns& columns, const Device& device) {
   const int blocks = max_cluster(device);
   const int64_t bytes_of_block = int64_t{columns.packs} / blocks * (Op::kReadsDy ? 32 : 16);
-  const int threads = bytes_of_block <= device.shared_bytes / 4 ? 256 : kMaxThreads;
+  const int threads = bytes_of_block <= device.shared_bytes / 8 ? 256 : 512;
   const int stash_bytes = device.shared_bytes / 2 - 2048;
   launch_streaming<Op, 2, kRagged>(args, columns, make_walk(columns, 2, threads, 0, blocks), stash_bytes,
                                    device);

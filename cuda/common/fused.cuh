@@ -10,14 +10,16 @@ namespace workbench {
 
 // A block takes blockDim.y rows, or `blocks` blocks form a cluster and take a chunk of one row each.
 //
+// kEdges is 0 if the rows are aligned, and otherwise how many edges a thread takes.
+//
 // With kEarly the op's parameters are loaded together with x, which hides their latency but takes registers.
 //
 // kThreads, unless 0, promises a block of that size for each row, and rows that one stride reaches. That
 // leaves almost no branches, as in Triton, which compiles a kernel for each size.
-template <typename Op, int kPacks, bool kRagged, bool kEarly, int kThreads>
+template <typename Op, int kPacks, int kEdges, bool kEarly, int kThreads>
 __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads)
     fused_kernel(typename Op::Args args, const Columns columns, int blocks) {
-  using Share = workbench::Share<typename Op::Element, kPacks, kRagged>;
+  using Share = workbench::Share<typename Op::Element, kPacks, (kEdges > 0), kEdges>;
   if (kThreads) args.layout.inner_size = 0, args.rows = INT64_MAX, blocks = 1;
   const Group group = kThreads ? Group{kThreads, 0} : Group{int(blockDim.x), int(threadIdx.y)};
   const Place place = kThreads ? Place{blockIdx.x, 0} : Place::of_block(blockIdx.x, blocks);
@@ -42,11 +44,11 @@ __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads)
   if (place.leads(args)) op.write_row();
 }
 
-template <typename Op, int kPacks, bool kRagged, bool kEarly = false, int kThreads = 0>
+template <typename Op, int kPacks, int kEdges, bool kEarly = false, int kThreads = 0>
 void launch_fused(const typename Op::Args& args, const Columns& columns, const Plan& plan,
                   const Device& device) {
   const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
-  launch_clusters(fused_kernel<Op, kPacks, kRagged, kEarly, kThreads>, grid, plan.block(), plan.chunks, 0,
+  launch_clusters(fused_kernel<Op, kPacks, kEdges, kEarly, kThreads>, grid, plan.block(), plan.chunks, 0,
                   device.stream, args, columns, plan.chunks);
 }
 

@@ -49,11 +49,15 @@ __device__ __forceinline__ int64_t row_offset(const Layout& layout, int64_t row)
 
 // One thread's share of one chunk. It has kPacks slots for the body and, if ragged, one more whose first
 // element is the thread's edge. Whatever the thread does not have reads as zero and is never written.
-template <typename T, int kPacks, bool kRagged>
+//
+// A row of one chunk may have kEdges such slots a thread, and so fewer threads than edges.
+template <typename T, int kPacks, bool kRagged, int kEdges = kRagged>
 class Share {
  public:
+  using Element = T;
+
   static constexpr int kSize = kPackSize<T>;
-  static constexpr int kSlots = kPacks + kRagged;
+  static constexpr int kSlots = kPacks + kEdges;
 
   template <typename V>
   struct Values {
@@ -82,11 +86,11 @@ class Share {
     return share;
   }
 
-  __device__ bool has(int s) const { return s < kPacks ? pack(s) < packs_ : first_ < edges_; }
+  __device__ bool has(int s) const { return s < kPacks ? pack(s) < packs_ : edge(s) < edges_; }
 
   __device__ int column(int s) const {
     if (s < kPacks) return head_ + pack(s) * kSize;
-    return first_ < head_ ? first_ : first_ + packs_ * kSize;
+    return edge(s) < head_ ? edge(s) : edge(s) + packs_ * kSize;
   }
 
   // Issues every load before any value is used, so that they are all in flight at once.
@@ -119,7 +123,7 @@ class Share {
   template <typename W>
   __device__ Pack<W, kSize> load_weight(const W* weight, int s) const {
     if (weight == nullptr || !has(s)) return {};
-    if (s == kPacks) return gather_pack<kSize, 1>(weight + column(s));
+    if (s >= kPacks) return gather_pack<kSize, 1>(weight + column(s));
     return kRagged ? load_shifted_pack<kSize>(weight + column(s)) : load_pack<kSize>(weight + column(s));
   }
 
@@ -129,7 +133,7 @@ class Share {
   __device__ Pack<W, kSize> load_parameter(const W* weight, int s) const {
     const bool exists = weight != nullptr && has(s);
     const auto missing = constant_pack<W, kSize, kOnes>();
-    if (s == kPacks) return exists ? gather_pack<kSize, 1>(weight + column(s)) : missing;
+    if (s >= kPacks) return exists ? gather_pack<kSize, 1>(weight + column(s)) : missing;
     const int shift = head_ % kPackSize<W>;
     const W* const window = weight + (column(s) - shift);
     const auto first = exists ? load_pack<kSize>(window) : missing;
@@ -165,6 +169,7 @@ class Share {
 
  private:
   __device__ int pack(int s) const { return first_ + s * threads_; }
+  __device__ int edge(int s) const { return kEdges > 1 ? pack(s - kPacks) : first_; }
 
   template <typename V, typename Load>
   __device__ Values<V> fill(const V* row, Load load_body) const {

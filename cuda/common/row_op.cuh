@@ -8,7 +8,7 @@
 //     conclude(total)                           works out what all elements of the row have in common
 //     result(x, dy, parameters, column)         one pack of the output, which starts at that column
 //
-// The kernels that run it are in fused.cuh, streaming.cuh and two_stage.cuh.
+// The kernels that run it are in fused.cuh, few_rows.cuh, streaming.cuh and two_stage.cuh.
 #pragma once
 
 #include "plan.cuh"
@@ -54,9 +54,9 @@ __device__ __forceinline__ Op make_op(const typename Op::Args& args, int64_t row
   return Op(args, row < args.rows ? row : args.rows - 1);
 }
 
-template <typename T, int kPacks, bool kRagged>
+template <typename Share>
 struct Inputs {
-  typename Share<T, kPacks, kRagged>::template Values<T> x, dy;
+  typename Share::template Values<typename Share::Element> x, dy;
 };
 
 template <typename T>
@@ -69,20 +69,20 @@ __device__ __forceinline__ const T* dy_row(const RowOperands& args, int64_t row)
   return static_cast<const T*>(args.dy) + row * args.width;
 }
 
-template <typename Op, Cache kCache = Cache::keep, typename T, int kPacks, bool kRagged>
-__device__ __forceinline__ auto read_inputs(const RowOperands& args, const Share<T, kPacks, kRagged>& share,
-                                            int64_t row) {
-  Inputs<T, kPacks, kRagged> inputs{share.template load<kCache>(x_row<T>(args, row))};
+template <typename Op, Cache kCache = Cache::keep, typename Share>
+__device__ __forceinline__ auto read_inputs(const RowOperands& args, const Share& share, int64_t row) {
+  using T = typename Share::Element;
+  Inputs<Share> inputs{share.template load<kCache>(x_row<T>(args, row))};
   if constexpr (Op::kReadsDy) inputs.dy = share.template load<kCache>(dy_row<T>(args, row));
   return inputs;
 }
 
 // `parameters(s)` gives those of slot s.
-template <Cache kCache = Cache::keep, typename Op, typename T, int kPacks, bool kRagged, typename Parameters>
-__device__ __forceinline__ void write_results(const RowOperands& args, const Op& op,
-                                              const Share<T, kPacks, kRagged>& share, int64_t row,
-                                              const Inputs<T, kPacks, kRagged>& inputs,
+template <Cache kCache = Cache::keep, typename Op, typename Share, typename Parameters>
+__device__ __forceinline__ void write_results(const RowOperands& args, const Op& op, const Share& share,
+                                              int64_t row, const Inputs<Share>& inputs,
                                               Parameters parameters) {
+  using T = typename Share::Element;
   T* const output = static_cast<T*>(args.output) + row * args.width;
   auto next = parameters(0);
 #pragma unroll

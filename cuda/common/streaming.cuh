@@ -39,16 +39,16 @@ class Stash {
   }
 
   // A row's edges are too narrow for such copies. They are read again.
-  __device__ static Inputs<T, kPacks, kRagged> get(const RowOperands& args, const Share& share, int64_t row,
-                                                   int turn) {
-    Inputs<T, kPacks, kRagged> inputs{get_input(share, x_row<T>(args, row), place(turn, 0))};
+  __device__ static Inputs<Share> get(const RowOperands& args, const Share& share, int64_t row, int turn) {
+    Inputs<Share> inputs{get_input(share, x_row<T>(args, row), place(turn, 0))};
     if constexpr (Op::kReadsDy) inputs.dy = get_input(share, dy_row<T>(args, row), place(turn, kPacks));
     return inputs;
   }
 
  private:
   __device__ static uint4* place(int turn, int pack) {
-    extern __shared__ uint4 stash[];
+    // Off a 128-byte boundary, the copies make the whole kernel 6% slower.
+    extern __shared__ __align__(128) uint4 stash[];
     return stash + (turn * kPacksInTurn + pack) * blockDim.x + threadIdx.x;
   }
 

@@ -45,13 +45,18 @@ struct Sum {
   __device__ static float warp_merge(float sum, int lanes) { return warp_sum(sum, lanes); }
 };
 
-// Merges part(0) to part(count - 1), at most a warp's worth, in as few steps as their number allows.
-template <typename Reduction, typename Part>
-__device__ __forceinline__ auto merge_few(const Reduction& reduction, int count, Part part) {
+// The power of two that holds `count`, at most a warp's worth.
+__device__ __forceinline__ int lanes_for(int count) {
   int lanes = 1;
 #pragma unroll
   for (int half = 1; half < kWarpSize; half *= 2) lanes = count > half ? 2 * half : lanes;
-  const int index = threadIdx.x & (lanes - 1);
+  return lanes;
+}
+
+// Merges part(0) to part(count - 1), at most a warp's worth, in as few steps as their number allows.
+template <typename Reduction, typename Part>
+__device__ __forceinline__ auto merge_few(const Reduction& reduction, int count, Part part) {
+  const int lanes = lanes_for(count), index = threadIdx.x & (lanes - 1);
   return reduction.warp_merge(index < count ? part(index) : reduction.empty(), lanes);
 }
 
@@ -69,6 +74,17 @@ __device__ __forceinline__ Summary group_merge(const Reduction& reduction, Summa
   if (threadIdx.x % kWarpSize == 0) of_group[threadIdx.x / kWarpSize] = own;
   __syncthreads();  // every warp's summary is written before any is read
   return merge_few(reduction, warps, [&](int warp) { return of_group[warp]; });
+}
+
+// As group_merge, with the same bits and no branch, for a block that is one group of up to kWarps warps.
+template <int kWarps, typename Reduction, typename Summary>
+__device__ __forceinline__ Summary block_merge(const Reduction& reduction, Summary own, int threads) {
+  __shared__ Summary of_warps[kWarps];
+  own = reduction.warp_merge(own, kWarpSize);
+  if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize] = own;
+  __syncthreads();  // every warp's summary is written before any is read
+  const int lanes = lanes_for(kWarps), warp = threadIdx.x & (lanes - 1);
+  return reduction.warp_merge(warp * kWarpSize < threads ? of_warps[warp] : reduction.empty(), lanes);
 }
 
 template <typename Summary>

@@ -59,9 +59,16 @@ inline Walk plan_fused(const Columns& columns, const Device& device) {
   return make_walk(columns, kPacks, 512, 128, 1);
 }
 
+// Nor does this one. Small blocks leave the shortest tail, and a second turn halves the cost of
+// starting them.
+inline Walk plan_two_stage(const Columns& columns) {
+  const int blocks = std::clamp(ceil_div(columns.packs, 2 * kPacks * 128), 1, kMaxParts);
+  return make_walk(columns, kPacks, 128, 128, blocks);
+}
+
 void forward(const Forward& args, bool two_stage, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
-  const Walk walk = two_stage ? make_walk(columns, kPacks, 256, 128, kWarpSize) : plan_fused(columns, device);
+  const Walk walk = two_stage ? plan_two_stage(columns) : plan_fused(columns, device);
   with_type(args.dtype, [&](auto t) {
     with_variant(args, args.entropy != nullptr, [&](auto extra, auto ragged) {
       using Op = Loss<decltype(t), decltype(extra)::value>;

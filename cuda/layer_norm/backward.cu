@@ -25,7 +25,7 @@ struct Terms {
 
   static constexpr bool kReadsDy = true;
 
-  Inputs<T, kPacks, kRagged> inputs;
+  Inputs<Share> inputs;
   Statistics statistics;
 
   // A row past the last is all zeros.
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kSumWarps* kWarpSize)
 constexpr int kFewRows = 128, kRowsInWarp = 8;
 
 template <typename T, typename W>
-__global__ void __launch_bounds__(kFewRows / kRowsInWarp * kWarpSize) few_rows_kernel(const Backward args) {
+__global__ void __launch_bounds__(kFewRows / kRowsInWarp * kWarpSize) direct_kernel(const Backward args) {
   __shared__ float2 sums[kFewRows / kRowsInWarp][kWarpSize];
   const int column = blockIdx.x * kWarpSize + threadIdx.x;
   Pack<T> x[kRowsInWarp] = {}, dy[kRowsInWarp] = {};
@@ -210,14 +210,15 @@ __global__ void __launch_bounds__(kFewRows / kRowsInWarp * kWarpSize) few_rows_k
 inline Plan plan_backward(const Backward& args, const Columns& columns, bool two_stage,
                           const Device& device) {
   const bool ragged = is_ragged(args);
-  // With a third pack one warp holds the row, and needs no barrier.
-  const bool fits_warp = columns.packs > 2 * kWarpSize && columns.packs <= 3 * kWarpSize;
-  if (fits_warp && !ragged && !two_stage) return make_plan(columns, 3, kWarpSize, kThreads<3>);
+  // A third pack can halve the threads of a narrow row, which leaves none idle and needs no barrier.
+  const Plan usual = make_plan(columns, 2, kThreads<2>, kThreads<2>);
+  const Plan fewer = make_plan(columns, 3, kThreads<3>, kThreads<3>);
+  if (fewer.threads <= kWarpSize && fewer.threads < usual.threads && !ragged && !two_stage) return fewer;
   // A block with a single row would stand still at each barrier. Parts of two rows take turns instead.
   const bool is_alone = columns.packs > kThreads<2> && columns.packs <= kMaxClusterSize * kThreads<2>;
   if (is_alone && !ragged && !two_stage && device.has_clusters)
     return make_plan(columns, 2, kThreads<2> / 2, 0);
-  return make_plan(columns, 2, kThreads<2>, kThreads<2>);
+  return usual;
 }
 
 template <typename T, typename W, int kPacks, bool kRagged>
@@ -236,9 +237,9 @@ void run(const Backward& args, const Columns& columns, Plan plan, bool two_stage
   const int count = count_parts(args, columns, plan,
                                 two_stage ? resident * device.multiprocessors : clusters * plan.chunks);
 
-  // 16-bit rows in a cluster wait so long for their sums that every block gains by prefetching.
+  // 16-bit rows that are ragged or in a cluster take so long that every block gains by prefetching.
   Race race{nullptr, -1};
-  if (sizeof(T) == 4 || plan.chunks == 1 || two_stage) {
+  if (sizeof(T) == 4 || (plan.chunks == 1 && !kRagged) || two_stage) {
     const int bytes_in_flight = resident * plan.groups * (columns.packs / plan.chunks) * 2 * 16;  // x and dy
     const bool can_race = !two_stage && plan.threads > kWarpSize;  // it needs the barrier of a sum
     race =
@@ -264,7 +265,7 @@ void run(const Backward& args, const Columns& columns, Plan plan, bool two_stage
                      static_cast<W*>(args.db));
   } else if (args.dw != nullptr) {
     const dim3 block(kWarpSize, ceil_div(args.rows, kRowsInWarp));
-    launch_dependent(few_rows_kernel<T, W>, strips, block, device.has_clusters, device.stream, args);
+    launch_dependent(direct_kernel<T, W>, strips, block, device.has_clusters, device.stream, args);
   }
 }
 

@@ -60,6 +60,17 @@ inline Plan plan_fused(const Columns& columns, bool may_take_fewer, const Device
   return plan;
 }
 
+// Two blocks a row halve the parameters that a thread must load and apply. The usual widths have instances
+// of their own, which saves a tenth of a microsecond.
+template <typename Op>
+void run_few_rows(const Forward& args, const Plan& plan, const Device& device) {
+  const int warps = plan.threads / kWarpSize;
+  if (warps > 5 && warps != 8) return launch_few_rows<Op, 4, 2, 16>(args, plan, device);
+  with_one_of<2, 3, 4, 5, 8>(warps, [&](auto exactly) {
+    launch_few_rows<Op, 4, 2, decltype(exactly)::value, true>(args, plan, device);
+  });
+}
+
 template <typename T, typename W>
 void run_fused(const Forward& args, const Columns& columns, const Device& device) {
   using Op = LayerNorm<T, W>;
@@ -70,6 +81,8 @@ void run_fused(const Forward& args, const Columns& columns, const Device& device
   if (plan.chunks > max_cluster(device)) return run_streaming<Op, true>(args, columns, device);
 
   if constexpr (kIsUsual) {
+    const bool has_few_rows = args.rows <= 2 * device.multiprocessors && plan.threads > kWarpSize;
+    if (has_few_rows && suits_few_rows_kernel(args, plan, 16)) return run_few_rows<Op>(args, plan, device);
     if (plan.packs == 2) return launch_fused<Op, 2, true, true>(args, columns, plan, device);
     if (plan.packs == 3) return launch_fused<Op, 3, true, true>(args, columns, plan, device);
     const bool has_instance =

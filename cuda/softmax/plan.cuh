@@ -17,11 +17,26 @@ inline Plan plan_fused(const Columns& columns, bool reads_dy, const Device& devi
   return make_plan(columns, 5, needs_more && reads_dy ? 512 : 256, 128);
 }
 
+// A ragged row of a few packs, as in attention over a short sequence. With a thread for each edge, most
+// threads would hold nothing else.
+template <typename Op>
+void run_narrow(const Arguments& args, const Columns& columns, const Device& device) {
+  const Plan plan = make_plan({columns.packs, ceil_div(columns.edges, 2)}, 1, 128, 128);
+  launch_fused<Op, 1, 2>(args, columns, plan, device);
+}
+
 template <typename Op>
 void run(const Arguments& args, bool two_stage, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
   if (two_stage) return run_two_stage<Op>(args, columns, device, scratch);
+  if (columns.edges != 0 && columns.packs <= 2 * pack_size(args.dtype))
+    return run_narrow<Op>(args, columns, device);
+
   const Plan plan = plan_fused(columns, Op::kReadsDy, device);
+  if (args.rows * plan.threads <= device.multiprocessors * 512 && suits_few_rows_kernel(args, plan, 8)) {
+    return plan.packs == 2 ? launch_few_rows<Op, 2, 1, 4>(args, plan, device)
+                           : launch_few_rows<Op, 5, 1, 8>(args, plan, device);
+  }
   with_one_of<false, true>(is_ragged(args), [&](auto ragged) {
     constexpr bool kRagged = decltype(ragged)::value;
     if (plan.chunks > max_cluster(device)) return run_streaming<Op, kRagged>(args, columns, device);

@@ -17,8 +17,8 @@ def plan_fused(columns: Columns) -> Plan:
         return Plan(columns, 4096, 1, 32)
     if packs > 2048:
         return Plan(columns, 2048, 1, 16)
-    # Every warp repeats the work on the edges, so a ragged row has fewer.
-    packs_in_thread = 4 if columns.ragged or packs <= 128 else 2
+    # Every warp repeats the work on the edges, so a ragged row has fewer. So has a tile that is a quarter empty.
+    packs_in_thread = 4 if columns.ragged or packs <= 64 or 4 * columns.packs <= 3 * packs else 2
     return make_plan(columns, packs_in_thread, 2048, max_warps=8)
 
 

@@ -161,7 +161,11 @@ def weight_kernel(parts, dw, db, count, width, COUNT: tl.constexpr, BLOCK: tl.co
 
 def plan_backward(columns: Columns) -> tuple[Plan, int, int]:
     """The plan, its pipeline stages, and how many programs a multiprocessor should get."""
-    packs = min(power_of_two(columns.packs), 1024)
+    packs = power_of_two(columns.packs)
+    if packs > 1024:  # a program holds 8192 columns
+        return (Plan(columns, packs, 1, 8), 1, 1) if packs * columns.size <= 8192 else (Plan(columns, 1024, 1, 8), 3, 1)
+    if columns.ragged and 128 < packs < 1024:  # one row a program, as a tile of several holds their edges badly
+        return Plan(columns, packs, 1, packs // 128), 4, 1024 // packs
     if packs > 128 or (packs <= 32 and not columns.ragged):
         return Plan(columns, packs, 1024 // packs, 8), 3, 1
     if packs == 128 and not columns.ragged:  # small programs hide each other's waits

@@ -4,7 +4,6 @@ forward: (logits, target, weight, ignore_index, smoothing, temperature, entropy)
 backward: (logits, target, weight, statistics, dloss, dentropy, ignore_index, smoothing, temperature) -> [dlogits]
 """
 
-import torch
 from torch import Tensor
 
 from workbench.kernels import launchers
@@ -12,12 +11,9 @@ from workbench.kernels.cross_entropy import blockwise
 
 
 def choose(logits: Tensor) -> str:
-    """The fused kernel gives a row a few blocks at the most, so it needs many rows to fill the GPU."""
-    language, width = "cuda" if launchers.can_build_cuda() else "triton", logits.shape[-1]
-    if width <= launchers.INVARIANT_WIDTH:
-        return f"{language}_fused"
-    is_idle = logits.numel() // width < 2 * torch.cuda.get_device_properties(logits.device).multi_processor_count
-    return f"{language}_{'two_stage' if is_idle else 'fused'}"
+    """Nothing is read twice here, and two stages spread a wide row more evenly, however many rows there are."""
+    language = "cuda" if launchers.can_build_cuda() else "triton"
+    return f"{language}_{'fused' if logits.shape[-1] <= launchers.INVARIANT_WIDTH else 'two_stage'}"
 
 
 def backend(kernel: str, logits: Tensor) -> launchers.Backend:
