@@ -27,8 +27,9 @@ def per(total, count):
 def corrected(count, pivot, offset, squares):
     """The pivot is the mean but for its rounding, which `offset` shows. So equal values have their own mean."""
     shift = per(offset, count)
-    squares -= shift * offset
-    return Moments(count, pivot + shift, tl.where(squares < 0.0, 0.0, squares))
+    rest = squares - shift * offset
+    # Where all but the sums' rounding has cancelled, there is no variance. Large values would make much of it.
+    return Moments(count, pivot + shift, tl.where(rest < squares * 2.0**-16, 0.0, rest))
 
 
 @triton.jit
