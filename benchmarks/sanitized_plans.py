@@ -25,7 +25,9 @@ from workbench.reporting.text import table
 OPS, TOOLS = ("softmax", "layer_norm", "cross_entropy"), ("memcheck", "racecheck")
 # Triton compiles a kernel for each width, and so has few: one warp, a block, and a row that it reads twice.
 SHAPES = {
-    "cuda": shapes("5x7 300x128 200x769 200x768 5x4096 5x4097 3x12288 140x16384 2x70001 2x151936 1x600001 3200x4096"),
+    "cuda": shapes(
+        "40x77 300x128 200x769 200x768 5x3072 270x4096 5x4097 3x12288 140x16384 2x70001 2x151936 1x600001 3200x4096"
+    ),
     "triton": shapes("200x769 5x4096 2x70001"),
 }
 DTYPES = {"cuda": (torch.bfloat16, torch.float32, torch.float16), "triton": (torch.bfloat16,)}

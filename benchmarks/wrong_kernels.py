@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from benchmarks.page import machine_suffix, publish
-from tests.kernels import faulty_torch
+from tests.kernels import faulty_row_ops, faulty_torch
 from tests.kernels.catalogue import WRONG
 from workbench.kernels.kernel import Misbehaviour
 from workbench.ops import find_op
@@ -16,6 +16,7 @@ from workbench.reporting.text import table
 _RIGHT = {
     "rms_norm": faulty_torch.right,
     "add_rms_norm": lambda x, r, w, eps: (faulty_torch.right(x + r, w, eps), x + r),
+    **{name: make() for name, make in faulty_row_ops.MAKERS.items()},
 }
 
 
@@ -25,8 +26,9 @@ def allclose_catches(wrong: Any) -> bool:
     torch.manual_seed(0)
     # The rows lie inside larger tensors, so that a stray access harms nothing.
     inputs = op.draw(Shape((256, 4096)), dtype, device)
-    rows = {name: torch.randn(258, 4096).to(device, dtype)[1:-1] for name in inputs.activations()}
-    inputs = inputs.updated({**rows, "weight": torch.randn(4096).to(device, dtype)})
+    matrices = [name for name, each in inputs.activations().items() if each.dim() == 2]
+    rows = {name: torch.randn(258, 4096).to(device, dtype)[1:-1] for name in matrices}
+    inputs = inputs.updated(rows | {name: torch.randn(4096).to(device, dtype) for name in inputs.weights})
     expected = [output.cpu() for output in as_tuple(op.bind(_RIGHT[op.entry_point], inputs)())]
     try:
         outputs = as_tuple(op.bind(wrong.load().function_for(op, inputs), inputs)())

@@ -1,4 +1,4 @@
-"""Softmax, LayerNorm and cross-entropy as built-in ops: what their bounds admit and reject, and `explain`."""
+"""Softmax, LayerNorm and cross-entropy as built-in ops: what their bounds admit, and `explain`."""
 
 import functools
 from collections import Counter
@@ -8,7 +8,7 @@ import pytest
 from triton.runtime.jit import JITFunction
 
 from tests.helpers import DEVICE, ON_GPU
-from tests.kernels.faulty_row_ops import FAULTS, HONEST, MAKERS
+from tests.kernels.faulty_row_ops import HONEST
 from workbench.cli.parser import make_parser
 from workbench.cli.planning import make_plan
 from workbench.explaining.facts import Target
@@ -38,13 +38,6 @@ def judge(kernel, label, width=769, dtype="fp32"):
 
 def built_in(name, op):
     return load_kernel(replace(DEFAULT[name], library=op), get_op(op), ON_GPU)
-
-
-@pytest.mark.parametrize(("label", "fault"), [(label, fault) for label in FAULTS for fault in FAULTS[label]])
-def test_a_wrong_kernel_is_caught(label, fault):
-    verdict = judge(MAKERS[get_op(label).name](fault), label)
-    assert verdict.status == "wrong"
-    assert verdict.failures[0].check in (["input"] if "overwrites" in fault else ["values", "poison", "state"])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import DEVICE, ON_GPU
-from tests.kernels import faulty_torch
+from tests.kernels import faulty_row_ops, faulty_torch
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry
-from workbench.ops import find_op
+from workbench.ops import SHORT_LABELS, find_op
 from workbench.ops.outline import fixture_shape
 from workbench.ops.tensors import DTYPES
 from workbench.validation.trials import make_trials
@@ -22,6 +22,7 @@ _TORCH = {
     "forward": faulty_torch.forward_faults,
     "backward": faulty_torch.backward_faults,
     "add": faulty_torch.add_faults,
+    **{label: functools.partial(faulty_row_ops.faults, label) for label in faulty_row_ops.FAULTS},
 }
 
 
@@ -35,7 +36,7 @@ class Wrong:
     tall: bool = ON_GPU  # the case with many rows, and with the unusual values
 
     def __str__(self):
-        return f"{self.language}-{self.name}"
+        return f"{self.language}-{self.name}" + ("" if self.op in SHORT_LABELS else f"-{self.op}")
 
     def judge(self):
         return judge(self.load(), self.op, dtype=self.dtype, tall=self.tall)
@@ -95,6 +96,11 @@ WRONG = [
     *_all("PyTorch", "values", "dy_taken_for_contiguous dy_clamped", "backward", tall=True),
     *_all("PyTorch", "poison", "divides_by_the_weight", "backward", tall=True),
     *_all("PyTorch", "values", "sum_saturated skipped_where_the_residual_is_zero", "add", tall=True),
+    *(
+        Wrong("PyTorch", name, "input" if "overwrites" in name else "values poison state", label)
+        for label, names in faulty_row_ops.FAULTS.items()
+        for name in names
+    ),
 ]
 
 

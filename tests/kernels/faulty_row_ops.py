@@ -172,6 +172,10 @@ FAULTS = {
 }
 
 
+def faults(label):
+    return {name: MAKERS[label.split()[0]](name) for name in FAULTS[label]}
+
+
 def _softmax_in_base_2(x):
     terms = ((x.float() - x.float().amax(-1, keepdim=True).detach()) * 1.4426950408889634).exp2()
     return (terms * terms.sum(-1, keepdim=True).reciprocal()).to(x.dtype)
