@@ -6,9 +6,8 @@
 namespace workbench {
 
 // Step 1: read x. With a residual, add it, write the sum, and go on with the sum as it was rounded.
-template <typename T, int kPacks, bool kRagged>
-__device__ __forceinline__ auto read_input(const Forward& args, const Share<T, kPacks, kRagged>& share,
-                                           int64_t row) {
+template <typename Share, typename T = typename Share::Element>
+__device__ __forceinline__ auto read_input(const Forward& args, const Share& share, int64_t row) {
   auto x = share.load(static_cast<const T*>(args.x) + row_offset(args.layout, row));
   if (args.residual != nullptr) {
     const auto residual = share.load(static_cast<const T*>(args.residual) + row * args.width);
@@ -22,9 +21,8 @@ __device__ __forceinline__ auto read_input(const Forward& args, const Share<T, k
 }
 
 // What read_input returned, for a kernel that could not keep it.
-template <typename T, int kPacks, bool kRagged>
-__device__ __forceinline__ auto read_again(const Forward& args, const Share<T, kPacks, kRagged>& share,
-                                           int64_t row) {
+template <typename Share, typename T = typename Share::Element>
+__device__ __forceinline__ auto read_again(const Forward& args, const Share& share, int64_t row) {
   return share.template load<Cache::evict>(
       args.residual != nullptr ? static_cast<const T*>(args.summed) + row * args.width
                                : static_cast<const T*>(args.x) + row_offset(args.layout, row));
@@ -75,22 +73,21 @@ __device__ __forceinline__ void write_share(T* y_row, const Share& share, const 
   sizeof(T) == 2 && round_first ? write(true) : write(false);
 }
 
-template <Cache kCache = Cache::keep, typename T, int kPacks, bool kRagged, typename X, typename Weight>
-__device__ __forceinline__ void write_output(const Forward& args, const Share<T, kPacks, kRagged>& share,
-                                             int64_t row, const X& x, const Weight& weight, float rstd) {
-  write_share<kCache>(static_cast<T*>(args.y) + row * args.width, share, x, rstd, weight, args.weight_offset,
-                      args.round_first);
+template <Cache kCache = Cache::keep, typename Share, typename X, typename Weight>
+__device__ __forceinline__ void write_output(const Forward& args, const Share& share, int64_t row, const X& x,
+                                             const Weight& weight, float rstd) {
+  write_share<kCache>(static_cast<typename Share::Element*>(args.y) + row * args.width, share, x, rstd,
+                      weight, args.weight_offset, args.round_first);
 }
 
 // For kernels with no registers to spare: the weight is loaded only a few packs ahead of its use.
-template <typename W, typename T, int kPacks, bool kRagged, typename X>
-__device__ __forceinline__ void load_weight_and_write(const Forward& args,
-                                                      const Share<T, kPacks, kRagged>& share, int64_t row,
+template <typename W, typename Share, typename X, typename T = typename Share::Element>
+__device__ __forceinline__ void load_weight_and_write(const Forward& args, const Share& share, int64_t row,
                                                       X& x, float rstd) {
-  constexpr int kAhead = kPacks > 4 ? 4 : 2;
+  constexpr int kAhead = Share::kSlots > 5 ? 4 : 2;
   const W* const source = static_cast<const W*>(args.weight);
   keep_packed(x.slot);
-  Pack<W, kPackSize<T>> weight[kPacks + kRagged];
+  Pack<W, kPackSize<T>> weight[Share::kSlots];
 #pragma unroll
   for (int s = 0; s < kAhead; ++s) weight[s] = share.load_weight(source, s);
 #pragma unroll

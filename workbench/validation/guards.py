@@ -29,6 +29,10 @@ def _within(raw: Tensor, guard: int, like: Tensor) -> Tensor:
     return like.new_empty(0).set_(storage, 0, like.shape, like.stride())
 
 
+def _move(tensor: Tensor, to: Tensor) -> Tensor:
+    return tensor.set_(to.untyped_storage(), to.storage_offset(), to.shape, to.stride())
+
+
 def layout_of(inputs: Inputs) -> tuple[object, ...]:
     """Equal for the inputs that one set of buffers can hold."""
     return tuple((name, each.shape, each.stride(), each.dtype) for name, each in inputs.tensors().items())
@@ -98,7 +102,7 @@ class GuardedAllocations(Observer):
         if name in ("resize_", "resize_as_") and not args[0].untyped_storage().resizable():
             return self._resize(args[0], operator(args[0].clone(), *args[1:], **kwargs))
         if isinstance(output := kwargs.get("out"), Tensor) and output.numel() == 1 and self._is_guarded(output):
-            output.set_(output.clone())  # a placeholder, which the operator resizes
+            _move(output, output.clone())  # a placeholder, which the operator resizes
         self._wait()
         result = self._guard(operator(*args, **kwargs), name)
         self._wait()
@@ -119,7 +123,7 @@ class GuardedAllocations(Observer):
             return tensor.as_strided_(resized.shape, resized.stride())
         guarded = self._guard(resized, "empty")
         flat(guarded)[: tensor.numel()] = flat(tensor)
-        return tensor.set_(guarded)
+        return _move(tensor, guarded)
 
     def _guard(self, result: Any, name: str) -> Any:
         allocates = name in EMPTY or name in _FILLED
