@@ -40,6 +40,6 @@ def test_a_cuda_error_that_surfaces_in_anothers_turn_is_put_down_to_its_cause():
         return next(iter(make_run(dict.fromkeys(names, 10)).records.values())).samples
 
     job = Job("forward", 0, None, 1, {}, {})
-    record = run_case(SimpleNamespace(call=call), job, shape(128), list(OURS.values()), {})
+    record = run_case(SimpleNamespace(call=call, files=set()), job, shape(128), list(OURS.values()), {})
     assert [verdict.status for verdict in record.verdicts.values()] == ["pass", "pass", "crashed", "pass"]
     assert "cuda_fused" in record.samples.block_us

@@ -219,7 +219,7 @@ class Scaled(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, dy):
-        result = torch.empty_like(dy)
+        result = torch.empty_like(dy := dy.contiguous())
         scale[(triton.cdiv(dy.numel(), 4096),)](dy, result, dy.numel(), ctx.factor)
         return result, None
 

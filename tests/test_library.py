@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+import workbench
 from tests.helpers import DEVICE, FUSED, ROOT, assert_right, every_kernel, gradients, randn
 from workbench import RMSNorm, add_rms_norm, rms_norm
 from workbench.kernels.rms_norm import backends
@@ -111,8 +112,10 @@ def test_auto_takes_two_stages_only_for_a_few_very_wide_rows():
 
 def test_importing_the_library_builds_nothing_and_loads_nothing_of_the_bench(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "cache"))
-    code = "import sys; from workbench import *; print(*sys.modules)"
+    code = f"import sys; from workbench import {', '.join(set(workbench.__all__) - {'Op'})}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     parts = {name.split(".")[1] for name in modules if name.startswith("workbench.")}
-    assert parts == {"errors", "kernels", "nn"}
+    # The registry of kernels' names brings the lists of ops and of source files along.
+    assert parts == {"building", "compat", "errors", "import_hooks", "kernels", "nn", "ops"}
+    assert not {"workbench.ops.description", "workbench.building.cache"} & set(modules)
     assert not (tmp_path / "cache").exists()

@@ -146,17 +146,26 @@ class Examination:
         when = "when threads take turns at shared memory, as if an atomicAdd or a barrier were missing"
         return _during(outcome.comparison.failure, Check.RACE, when)
 
-    def _plain_call(self, trial: Trial, inputs: Inputs) -> tuple[Any, ...]:
+    def _plain_caller(self, trial: Trial) -> Callable[[Inputs], tuple[Any, ...]]:
+        """Calls the kernel with no guards, and runs nothing else: getting its function may run the reference."""
         self._before_call(trial.name)
-        untimed: list[Any] = []
         with self._kernel.setting():
-            return *as_tuple(self._op.bind(self._kernel.function_for(self._op, inputs), inputs, untimed)()), *untimed
+            function = self._kernel.function_for(self._op, trial.inputs)
+
+        def call(inputs: Inputs) -> tuple[Any, ...]:
+            self._before_call(trial.name)
+            untimed: list[Any] = []
+            with self._kernel.setting():
+                return *as_tuple(self._op.bind(function, inputs, untimed)()), *untimed
+
+        return call
 
     def find_reuse(self, trial: Trial) -> Failure | None:
         """A kernel that keeps hold of a result's memory may mean to use it again, however many calls later."""
+        plain_call = self._plain_caller(trial)
 
         def call() -> list[Tensor]:
-            return trial.own_memory(self._plain_call(trial, trial.inputs.map(torch.clone)))
+            return trial.own_memory(plain_call(trial.inputs.map(torch.clone)))
 
         storages = [weakref.ref(output.untyped_storage()) for output in call()]
         for generation in range(4):
@@ -200,7 +209,7 @@ class Examination:
 
     def has_no_custom_kernel(self, trial: Trial) -> bool:
         try:
-            return is_pytorchs_alone(lambda inputs: self._plain_call(trial, inputs), trial.inputs)
+            return is_pytorchs_alone(self._plain_caller(trial), trial.inputs)
         except Exception as error:  # as from an assertion on the values that were disturbed
             if is_environmental(error) or is_cuda_error(str(error)):
                 raise

@@ -3,7 +3,7 @@
 import functools
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -119,7 +119,9 @@ def load(
 
     def isolated(function: Function) -> Function:
         def call(*arguments: Any) -> Any:
-            with setting(), isolation.calling():
+            # A script may have turned autograd off for its own timing.
+            is_differentiated = any(getattr(each, "requires_grad", False) for each in arguments)
+            with setting(), isolation.calling(), torch.enable_grad() if is_differentiated else nullcontext():
                 return function(*arguments)
 
         return call
