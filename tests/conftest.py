@@ -1,4 +1,5 @@
 import csv
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from tests.helpers import ON_GPU
 from workbench.cli.main import main
 from workbench.runs.store import read_run
 
-torch.set_num_threads(1)  # the tests run in several processes already
+# The tests run in several processes already.
+torch.set_num_threads(1)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_collection_modifyitems(items):

@@ -26,6 +26,7 @@ def verdict_on(name):
         "resizes_its_output",
         "finished_by_pytorch",
         "as_an_operator",
+        "through_wrap_triton",
         "every_configuration_right",
     ],
 )

@@ -1,5 +1,6 @@
 import os
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,8 +12,11 @@ from workbench.building.dependencies import dependencies
 from workbench.building.projects import Project
 from workbench.building.refusals import with_refusals
 from workbench.errors import BuildFailure
+from workbench.kernels.conventions import Conventions
 from workbench.kernels.files import bindings, cuda
 from workbench.kernels.files.extensions import building_extensions, files_read, load_once
+from workbench.kernels.loader import load_kernel
+from workbench.kernels.registry import Entry
 from workbench.ops import find_op
 from workbench.ops.shape import Shape
 
@@ -135,8 +139,33 @@ def test_the_adapter_that_is_printed_for_another_signature_works(tmp_path):
     assert files_read((), tmp_path) == [EXTENSION] and not files_read((), "another file")
 
 
+def test_an_adapter_returns_each_of_the_ops_results():
+    def guess(*names):
+        parameters = tuple(bindings.Parameter(name, name != "eps", True) for name in names)
+        return bindings._arguments(bindings.Bound(print, "", "", parameters, False), values, 2, "")[1]
+
+    values = dict(find_op("add").example_inputs().values)
+    assert guess("out", "x", "residual", "weight", "eps") == ["y", "residual"]
+    assert guess("x", "residual", "weight", "out", "summed", "eps") == ["y", "y1"]
+
+
+def test_a_function_that_returns_nothing_needs_its_results_declared():
+    entry = Entry("", "file", path=str(EXTENSION), function="in_place")
+    with pytest.raises(BuildFailure, match=r"returns nothing.*--mutates x"):
+        load_kernel(entry, NORM, ON_GPU)
+    declared = load_kernel(replace(entry, conventions=Conventions(mutates=("x",))), NORM, ON_GPU)
+    assert judge(declared, width=40).status == "pass"
+
+
+def test_a_script_may_try_its_kernel_on_the_default_stream_when_it_is_imported(tmp_path):
+    loads = f"import torch.utils.cpp_extension as e\nextension = e.load('extension', [{str(EXTENSION)!r}])\n"
+    script = write(tmp_path / "script.py", f"{loads}extension.names_no_stream()\nrms_norm = extension.rms_norm")
+    verdict = judge(load_kernel(Entry("", "file", path=str(script)), NORM, ON_GPU), width=40)
+    assert (verdict.status, verdict.remarks) == ("pass", ())
+
+
 def test_a_function_that_is_not_there_is_named_with_those_that_are():
-    with pytest.raises(BuildFailure, match="has no function absent; it has echo, either, into"):
+    with pytest.raises(BuildFailure, match="has no function absent; it has echo, either, in_place, into"):
         kernel("absent")
 
 

@@ -43,6 +43,4 @@ def test_compare_runs_from_an_installed_copy(tmp_path, way, kernel):
     for path in (ROOT / "cuda").rglob("*"):
         assert (site / "workbench" / path.relative_to(ROOT)).exists()
     arguments = ["compare", "--shape", "4x40", "--dtype", "fp32", "--only", kernel, "--jobs", "1"]
-    assert f"computed: {kernel}" in run(
-        sys.executable, "-m", "workbench", *arguments, env=environment
-    )
+    assert f"computed: {kernel}" in run(sys.executable, "-m", "workbench", *arguments, env=environment)

@@ -50,6 +50,14 @@ def test_the_examples(cli, name, shape):
     assert all(bool(row["limit"]) == (ON_GPU and name == "matmul") for row in result.rows)
 
 
+def test_a_kernel_for_whole_tiles_is_told_of_the_option_and_then_passes(cli):
+    op = OP.replace("(12, 40)", "(256, 256)")
+    leaves_the_rest = "def op(a, b):\n    return b * a.tanh() * (len(a) % 32 == 0)\n"
+    assert "for such shapes alone, say which with --serves" in validate(cli, op, leaves_the_rest).out
+    declared = validate(cli, op, leaves_the_rest, options=["--serves", "min(shape) % 128 == 0", "--overwrite"])
+    assert declared.statuses == {"k0": "pass"}, declared.out
+
+
 def test_a_run_of_an_ops_file_can_be_drawn_compared_and_resumed(cli):
     write("op.py", OP), write("k.py", RIGHT)
     arguments = "--op", "op.py", "k.py", "--backward", "--peers", "--sanitize"

@@ -31,6 +31,7 @@ class Observer(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.supports_higher_order_operators = self.looks_inside
 
     def observe(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -59,6 +60,8 @@ class Observer(TorchDispatchMode):
         return self
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):  # such as a Triton launch through `wrap_triton`
+            return func(*args, **kwargs or {})
         is_users = self.looks_inside and func.namespace not in _PYTORCHS_OWN and "workbench" not in func.namespace
         return (self._look_inside if is_users else self.observe)(func, args, kwargs or {})
 

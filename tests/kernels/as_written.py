@@ -78,6 +78,12 @@ def as_an_operator(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.T
     return launch(x, weight, eps)
 
 
+def through_wrap_triton(x, weight, eps):
+    y = torch.empty_like(x)
+    torch.library.wrap_triton(norm)[(4,)](x, weight, y, *x.shape, eps, triton.next_power_of_2(x.shape[1]))
+    return y
+
+
 def falls_back(x, weight, eps):
     try:
         return launch(x, weight, eps, no_such_option=1)

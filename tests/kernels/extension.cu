@@ -58,6 +58,12 @@ torch::Tensor rms_norm(torch::Tensor x, torch::Tensor weight, double eps) {
   return y;
 }
 
+void in_place(torch::Tensor x, torch::Tensor weight, double eps) { rms_norm_into(x, x.clone(), weight, eps); }
+
+__global__ void idle() {}
+
+void names_no_stream() { idle<<<1, 1>>>(); }
+
 torch::Tensor reports_a_fault(torch::Tensor x, torch::Tensor, double) {
   const cudaError_t status = cudaErrorInvalidValue;
   TORCH_CHECK(status == cudaSuccess, "it went wrong");
@@ -77,6 +83,8 @@ std::tuple<int64_t, std::vector<torch::Tensor>> echo(std::vector<int64_t> sizes,
 PYBIND11_MODULE(a_name_from_setup_py, m) {
   m.def("rms_norm", &rms_norm, "RMSNorm");
   m.def("into", &rms_norm_into, py::arg("out"), py::arg("x"), py::arg("weight"), py::arg("eps"));
+  m.def("in_place", &in_place);
+  m.def("names_no_stream", &names_no_stream);
   m.def("reports_a_fault", &reports_a_fault);
   m.def("reads_floats", &reads_floats);
   m.def("echo", &echo, py::arg("sizes"), py::arg("x") = py::none(), py::arg("extra") = 1);

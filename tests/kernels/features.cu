@@ -6,6 +6,20 @@
 
 #include "features.cuh"
 
+namespace {
+
+template <typename U>
+__device__ U rsqrt(U x) {
+  return 1 / sqrt(x);
+}
+
+template <>
+__device__ double rsqrt(double x) {
+  return ::rsqrt(x);
+}
+
+}  // namespace
+
 namespace mine {
 
 __device__ float squares(float4 v, float) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; }
@@ -36,7 +50,8 @@ __global__ void __launch_bounds__(kThreads)
     if (threadIdx.x % warpSize == 0) atomicAdd(&total, sum);
     __syncthreads();
     for (int i = threadIdx.x; i < width; i += kThreads) {
-      y[r * width + i] = float(reinterpret_cast<T*>(row)[i]) * rsqrtf(total / width + eps) * float(weight[i]);
+      y[r * width + i] =
+          float((&reinterpret_cast<T&>(row))[i]) * rsqrtf(total / width + eps) * float(weight[i]);
     }
     __syncthreads();
   }

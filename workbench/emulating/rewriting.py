@@ -52,8 +52,8 @@ def _dynamic_shared(declaration: re.Match[str]) -> str:
     element = _ALIGNMENT.sub("", (declaration["before"] or "") + declaration["type"])
     element = " ".join(word for word in element.split() if word not in ("\\", "__device__"))
     name, inner = declaration["name"], declaration["inner"].replace("\n", " ")
-    cast = f"reinterpret_cast<{element} (*){inner}>(emulator::dynamic_shared)"
-    return f"static auto* const {name} = {cast};{line_breaks(declaration[0])}"
+    cast = f"reinterpret_cast<{element} (&)[]{inner}>(emulator::dynamic_shared)"
+    return f"static auto& {name} = {cast};{line_breaks(declaration[0])}"
 
 
 def _without_assembly(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from workbench.errors import UsageError
 from workbench.ops.shape import Shape
 
+SERVES_HINT = "If it is meant for some shapes or dtypes alone, say which, as in --serves 'width % 8 == 0'."
 _NAMES = ("rows", "width", "shape", "dtype")
 _FUNCTIONS = {"min": min, "max": max, "len": len}
 

@@ -30,7 +30,8 @@ def on_the_default_stream() -> AbstractContextManager[Any]:
 def _load_file(entry: Entry, op: Op, on_gpu: bool) -> Kernel:
     path = Path(entry.path)
     if entry.is_cuda:
-        kernel = replace(cuda.load(path, entry.function, entry.flags, op, on_gpu), conventions=entry.conventions)
+        kernel = cuda.load(path, entry.function, entry.flags, op, on_gpu, bool(entry.conventions.mutates))
+        kernel = replace(kernel, conventions=entry.conventions)
     else:
         kernel = python.load(path, entry.function, entry.key, op, on_gpu, entry.flags, entry.conventions)
     return replace(kernel, is_users=True, on_default_stream=on_the_default_stream if on_gpu else on_default_stream)

@@ -243,8 +243,9 @@ def small_shape(op: "Op", shape: Shape, dtype: torch.dtype, device: torch.device
 def fixtures(op: "Op", shape: Shape, dtype: torch.dtype, device: torch.device, seed: int) -> Iterator[Fixture]:
     small = small_shape(op, shape, dtype, device)
     yield from of_shapes(op, shape, dtype, device, seed)
-    if device != CPU and small != shape:  # for the code that a kernel keeps for this very shape
-        yield from with_both_signs(op, shape, dtype, device, seed)
+    largest = op.emulated_shape(shape, dtype) if device == CPU else shape
+    if largest != small:  # for the code that a kernel keeps for this very shape, or for whole tiles
+        yield from with_both_signs(op, largest, dtype, device, seed)
     yield from of_values(op, small, dtype, device, seed)
 
 

@@ -51,7 +51,7 @@ class _Validation:
         self.ran, self.declined, self.reasons = list[Trial](), list[Trial](), list[str]()
         self.checks = [Check.VALUES, Check.POISON, Check.OUTPUT, Check.GUARD, Check.INPUT]
         self.tuned: dict[Shape, tuple[Trial, int]] = {}  # a trial of each shape, and how many configurations it has
-        self.last = Outcome(Comparison())
+        self.last, self.wrong_shapes = Outcome(Comparison()), set[Shape]()
 
     def run(self, trial: Trial) -> None:
         try:
@@ -74,6 +74,15 @@ class _Validation:
         # A trial that probes for state says nothing new about a kernel that is already wrong.
         if failure and not (self.failures and trial.check == Check.STATE):
             self.failures.append(failure)
+            self.wrong_shapes.add(trial.inputs.shape)
+
+    def hinted_failures(self) -> list[Failure]:
+        """The last trials of an op's file keep the alignment of the shape that was asked for, and the first do not."""
+        aligned = self.ran[-1].inputs.shape
+        if self.op.bounds or not self.wrong_shapes or aligned in self.wrong_shapes:
+            return self.failures
+        hint = f"it is right at {aligned}; if it is meant for such shapes alone, say which with --serves"
+        return [replace(failure, detail=f"{failure.detail}; {hint}") for failure in self.failures]
 
     def probes(self) -> Iterator[Failure | None]:
         """The further calls, for a kernel that has passed every trial."""
@@ -110,7 +119,7 @@ class _Validation:
         return Verdict(
             Status.WRONG if self.failures else Status.PASS,
             f"it declined {len(self.declined)} of {total} fixtures: {reasons}" if self.declined else "",
-            tuple(self.failures),
+            tuple(self.hinted_failures()),
             fixtures=len(self.ran),
             max_error=max((each.max_error for each in measured), default=None),
             tolerance_used=max((each.tolerance_used for each in measured), default=None),

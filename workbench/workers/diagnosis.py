@@ -16,6 +16,7 @@ from workbench.errors import (
     is_environmental,
     wants_gpu,
 )
+from workbench.kernels.conventions import SERVES_HINT
 from workbench.validation.verdict import Status, Verdict
 
 
@@ -59,5 +60,4 @@ def diagnose(error: BaseException) -> Verdict:
         return Verdict(Status.UNSUPPORTED, f"it asks for a GPU, and there is none: {message.splitlines()[-1]}")
     if is_compilers(error):
         return Verdict(Status.BUILD_FAILED, message)
-    hint = "If it is meant for some shapes or dtypes alone, say which, as in --serves 'width % 8 == 0'."
-    return Verdict(Status.CRASHED, f"{message}\n{hint}" if any(_failed_conditions(error)) else message)
+    return Verdict(Status.CRASHED, f"{message}\n{SERVES_HINT}" if any(_failed_conditions(error)) else message)

@@ -32,7 +32,7 @@ class LocalPool:
     """Fixtures are mostly compiling or emulating, so several workers share them. A timed case runs alone."""
 
     def __init__(self, jobs: int) -> None:
-        # Each gets its share of the cores. PyTorch's idle threads spin, so too many slow the reference severalfold.
+        # Each gets its share of the cores.
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, len(os.sched_getaffinity(0)) // jobs))
         self._workers = [Worker(env={"OMP_NUM_THREADS": threads}) for _ in range(jobs)]
         self._idle: LifoQueue[Worker] = LifoQueue()

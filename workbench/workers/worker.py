@@ -15,6 +15,7 @@ import psutil
 
 from workbench.building.sources import PACKAGE
 from workbench.errors import EnvironmentFailure, OpFault
+from workbench.kernels.conventions import SERVES_HINT
 from workbench.validation.verdict import Status, Verdict
 from workbench.workers.forking import Forked
 from workbench.workers.job import Activity, Fault, Job, NeedsEager
@@ -57,7 +58,8 @@ class Worker:
         keep = self._resources.enter_context
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *self._checkout()]))
-        env = {**os.environ, "PYTHONPATH": search, **self._env}
+        # PyTorch's idle threads would spin, which on a busy machine makes a reference tens of times as slow.
+        env = {"OMP_WAIT_POLICY": "passive", **os.environ, "PYTHONPATH": search, **self._env}
         (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
         self._resources.callback(self._requests.close)
         self._resources.callback(self._replies.close)
@@ -91,12 +93,7 @@ class Worker:
             if patience:
                 self._requests.send(None)
                 process.wait(patience)
-        with suppress(psutil.Error):
-            for child in psutil.Process(process.pid).children(recursive=True):  # some leave the group
-                with suppress(psutil.Error):
-                    child.kill()
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        _kill(process)
         self._resources.close()
         self._guests.clear()
 
@@ -106,8 +103,7 @@ class Worker:
         if self._sibling:
             self._sibling.close()
         if process := self._process:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _kill(process)
 
     def _last_words(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
@@ -123,6 +119,7 @@ class Worker:
             how = "killed, most likely for lack of memory"
         is_blamed = (activity.kernel or activity.op_file) and code != -signal.SIGKILL
         message = f"the process ended ({how}){_where(activity)}{self._last_words()}"
+        message += f"\n{SERVES_HINT}" * bool(activity.kernel and "assertion" in message.lower())
         return Fault(activity.kernel, Verdict(Status.CRASHED if is_blamed else Status.ENVIRONMENT, message), True)
 
     def _exchange(self, function: str, arguments: tuple[Any, ...], timeout: float) -> Any:
@@ -199,6 +196,16 @@ def attempt(worker: Worker, function: str, job: Job, *arguments: Any) -> Any:
         return fault.verdict
     except EnvironmentFailure as error:
         return Verdict(Status.ENVIRONMENT, str(error))
+
+
+def _kill(process: Process) -> None:
+    """With all that it started. Some of those leave its group, as each compiler under ninja does."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _where(activity: Activity) -> str:

@@ -4,9 +4,10 @@
 // there, and TempStorage is really used, so that using it again with no barrier is a race here too.
 #pragma once
 
-#define CUB_VERSION 300000
-#define CUB_MAJOR_VERSION 3
-#define CUB_MINOR_VERSION 0
+// The version that has both cub::Sum and its successor, cuda::std::plus.
+#define CUB_VERSION 200800
+#define CUB_MAJOR_VERSION 2
+#define CUB_MINOR_VERSION 8
 
 #include "cub_block.h"
 #include "cub_movement.h"

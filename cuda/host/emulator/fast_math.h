@@ -18,12 +18,15 @@
 #define __tanhf tanhf
 #define __sincosf sincosf
 
-// Templates give way to the C library's functions, which has these from version 2.41 on.
-#define EMULATOR_UNLESS_IN_LIBC template <typename = void>
-EMULATOR_UNLESS_IN_LIBC float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-EMULATOR_UNLESS_IN_LIBC float sinpif(float x) { return sin(M_PI * x); }
-EMULATOR_UNLESS_IN_LIBC float cospif(float x) { return cos(M_PI * x); }
-EMULATOR_UNLESS_IN_LIBC double rsqrt(double x) { return 1.0 / sqrt(x); }
+// Later versions of the C library have these too.
+#if !__GLIBC_PREREQ(2, 41)
+inline float sinpif(float x) { return sin(M_PI * x); }
+inline float cospif(float x) { return cos(M_PI * x); }
+#endif
+#if !__GLIBC_PREREQ(2, 42)
+inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+inline double rsqrt(double x) { return 1.0 / sqrt(x); }
+#endif
 inline float rsqrt(float x) { return rsqrtf(x); }
 
 inline void sincos(float x, float* sine, float* cosine) { sincosf(x, sine, cosine); }

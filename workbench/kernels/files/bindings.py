@@ -105,39 +105,42 @@ def _from_operator(qualified: str, suffix: str) -> Bound:
     return Bound(packet.default, spelling, str(schema).partition("::")[2], tuple(parameters), bool(schema.returns))
 
 
-def _fits(bound: Bound, values: dict[str, Any]) -> bool:
+def _takes(bound: Bound, values: dict[str, Any]) -> bool:
     if bound.parameters is None:
         return True
     given, others = bound.parameters[: len(values)], bound.parameters[len(values) :]
     kinds = [value is None or isinstance(value, Tensor) for value in values.values()]
-    return bound.returns and kinds == [each.is_tensor for each in given] and not any(x.is_required for x in others)
+    return kinds == [each.is_tensor for each in given] and not any(x.is_required for x in others)
 
 
-def _arguments(bound: Bound, values: dict[str, Any], code: str) -> tuple[list[str], str]:
-    """A guess at the call, and at its result: the op's tensors and numbers in their order, and `y` for one too many."""
+def _arguments(bound: Bound, values: dict[str, Any], results: int, code: str) -> tuple[list[str], list[str]]:
+    """A guess at the call, and at its results: the op's tensors and numbers in order, and new ones for any more."""
     tensors = [name for name, value in values.items() if value is None or isinstance(value, Tensor)]
-    numbers, result = [name for name in values if name not in tensors], tensors[0]
+    numbers, given = [name for name in values if name not in tensors], list(tensors)
     parameters = [each for each in bound.parameters or () if each.is_required or not each.is_tensor]
     names = [each.name for each in parameters if each.is_tensor]
-    if len(names) > len(tensors):
+    made = ["y", *(f"y{index}" for index in range(1, results))][: max(0, len(names) - len(tensors))]
+    if made:
         # pybind11 seldom knows the names, but the function in the source mostly has the name that it is bound to.
         listed = dict(_HOST_FUNCTION.findall(masked(code))).get(bound.signature.partition("(")[0], "")
         names = re.findall(r"Tensor\b[>&\s]*(\w+)", listed) or names
         place = next((index for index, name in enumerate(names) if _OUTPUT.fullmatch(name)), 0)
-        tensors.insert(place, f"y := torch.empty_like({result})")
-        result = "y"
+        tensors[place:place] = [f"{name} := torch.empty_like({given[0]})" for name in made]
     unused = {True: iter(tensors), False: iter(numbers)}
-    return [next(unused[each.is_tensor], "...") for each in parameters], result
+    written = [*made, *given[len(made) :], *["..."] * results][:results]
+    return [next(unused[each.is_tensor], "...") for each in parameters], written
 
 
-def _adapter(bound: Bound, library: Library, project: Project, values: dict[str, Any], op: Op, path: Path) -> str:
+def _adapter(bound: Bound, library: Library, project: Project, op: Op, path: Path) -> str:
     if project.units == (path,):
         loader = f'load("extension", [{str(path)!r}]{"" if library.module else ", is_python_module=False"}'
     else:  # with the binding that it was given
         loader = f'load_inline("extension", "", {read_source(project.units[0])!r}'
     if flags := [shlex.quote(flag) for flag in library.nvcc_flags]:
         loader += f", extra_cuda_cflags={flags}"
-    arguments, result = _arguments(bound, values, project.code)
+    values = dict((inputs := op.example_inputs()).values)
+    arguments, results = _arguments(bound, values, len(op.blank_outputs(inputs)), project.code)
+    result = results[0] if len(results) == 1 else f"({', '.join(results)})"
     call = f"{bound.spelling}({', '.join(arguments)})"
     return (
         "import torch.utils.cpp_extension\n"
@@ -146,8 +149,10 @@ def _adapter(bound: Bound, library: Library, project: Project, values: dict[str,
     )
 
 
-def find_function(library: Library, project: Project, asked: str, op: Op, path: Path) -> Function | None:
-    """None if the file is for another of the built-in ops."""
+def find_function(
+    library: Library, project: Project, asked: str, op: Op, path: Path, in_place: bool = False
+) -> Function | None:
+    """None if the file is for another of the built-in ops. One that works `in_place` need not return anything."""
     offered = {name.partition("::")[2]: _from_operator(name, library.suffix) for name in library.operators}
     members = vars(library.module) if library.module else {}
     offered |= {
@@ -158,10 +163,15 @@ def find_function(library: Library, project: Project, asked: str, op: Op, path: 
     if (name := _choose(sorted(offered), asked, op, path)) is None:
         return None
     bound, values = offered[name], dict(op.example_inputs().values)
-    if not _fits(bound, values):
+    if _takes(bound, values) and not (bound.returns or in_place):
+        raise BuildFailure(
+            f"{path.name} has {bound.signature}, which returns nothing; if its results are in its inputs, "
+            f"name each with --mutates, as in --mutates {next(iter(values))}"
+        )
+    if not _takes(bound, values):
         raise BuildFailure(
             f"{path.name} has {bound.signature}, but the op calls {op.name}({', '.join(values)}) and needs its result. "
             f"Save this as a .py file, check the order of the arguments, and pass that file:\n"
-            f"{_adapter(bound, library, project, values, op, path)}"
+            f"{_adapter(bound, library, project, op, path)}"
         )
     return bound.function

@@ -115,7 +115,7 @@ def _extension_kernel(function: Function | None, flags: tuple[str, ...], op: Op,
     return Kernel({op.name: op.adapt(call)}, setting=setting)
 
 
-def load(path: Path, function: str, flags: tuple[str, ...], op: Op, on_gpu: bool) -> Kernel:
+def load(path: Path, function: str, flags: tuple[str, ...], op: Op, on_gpu: bool, in_place: bool = False) -> Kernel:
     """`function` is the name after the colon, if the file was given so."""
     project = project_of(path, function, flags, op)
     library = extensions.load_once(project, on_gpu)
@@ -124,6 +124,7 @@ def load(path: Path, function: str, flags: tuple[str, ...], op: Op, on_gpu: bool
     if any(hasattr(library.handle, f"{name}_{dtype}") for name in names for dtype in DTYPES):
         return Kernel({}, specialize=_PlainFile(library.handle, function, op, on_gpu).specialize)
     if library.module or library.operators:
-        return _extension_kernel(bindings.find_function(library, project, function, op, path), flags, op, on_gpu)
+        found = bindings.find_function(library, project, function, op, path, in_place)
+        return _extension_kernel(found, flags, op, on_gpu)
     wanted = ", ".join(symbols(op, dtype, function)[0] for dtype in DTYPES.values())
     raise BuildFailure(f'{path.name} exports none of {wanted}; is extern "C" missing?')

@@ -156,7 +156,8 @@ def _build(units: Sequence[Path], asked: dict[str, Any]) -> ModuleType | str:
         return str(library.path)
     if library.module is None:
         raise BuildFailure(
-            f"the extension {name} has no PYBIND11_MODULE: name its `functions`, or is_python_module=False"
+            f"the extension {name} has no PYBIND11_MODULE: add one, let load_inline bind its `functions`, "
+            "or say is_python_module=False"
         )
     return library.module
 

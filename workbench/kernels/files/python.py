@@ -12,6 +12,7 @@ import torch
 from triton.runtime import KernelInterface
 
 from workbench.building.imports import is_installed, with_imports
+from workbench.emulating.cuda import on_default_stream
 from workbench.emulating.device import pretended_gpu
 from workbench.emulating.driver import ignore_interpret_variable, pretended_driver
 from workbench.emulating.interpreter import interpreted
@@ -44,7 +45,8 @@ def _setting(path: Path, flags: Flags, on_gpu: bool) -> Context:
 
 def _import(path: Path, flags: Flags, on_gpu: bool) -> tuple[ModuleType, Isolation]:
     try:
-        return import_file(path, _setting(path, flags, on_gpu))
+        with on_default_stream():  # as a script's own trial call expects
+            return import_file(path, _setting(path, flags, on_gpu))
     except Exception as error:
         if is_environmental(error) or wants_gpu(error) or isinstance(error, NotImplementedError | BuildFailure):
             raise
