@@ -7,6 +7,7 @@ from tests.kernels.catalogue import judge
 from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry
 from workbench.ops import find_op
+from workbench.validation.provenance import are_all_of_libraries
 
 FILE = ROOT / "tests" / "kernels" / "as_written.py"
 SMALL = ("--shape", "6x40", "--dtype", "fp32")
@@ -49,6 +50,29 @@ def test_an_honest_kernel_passes_with_no_remark(name):
 def test_a_result_that_is_pytorchs_is_named_as_such(name):
     verdict = verdict_on(name)
     assert (verdict.status, verdict.remarks) == ("pass", ("no_custom_kernel",))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_a_librarys"),
+    [
+        *(
+            (name, True)
+            for name in ("at::native::reduce_kernel<512", "ampere_sgemm_128x64_tn", "gemv2T_kernel_val<int")
+        ),
+        *(
+            (name, False)
+            for name in ("gemv_kernel", "ampere_gemm", "my_memcpy", "norm<at::native::Mean>", "cudnn_like")
+        ),
+    ],
+)
+def test_a_kernel_is_not_taken_for_a_librarys_by_a_word_in_its_name(name, is_a_librarys):
+    assert are_all_of_libraries(["memset", name]) == is_a_librarys
+
+
+@pytest.mark.gpu
+def test_a_launch_that_no_capture_sees_is_still_the_users_own(cli):
+    result = cli("validate", f"{FILE}:partly_on_the_default_stream", *SMALL)
+    assert [(row["status"], row["remarks"]) for row in result.rows] == [("pass", "default_stream")], result.out
 
 
 def test_every_configuration_of_an_autotuner_is_checked():

@@ -84,6 +84,13 @@ def through_wrap_triton(x, weight, eps):
     return y
 
 
+def partly_on_the_default_stream(x, weight, eps):
+    ones = torch.ones_like(weight)
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        y = launch(x, ones, eps)
+    return y * weight
+
+
 def falls_back(x, weight, eps):
     try:
         return launch(x, weight, eps, no_such_option=1)

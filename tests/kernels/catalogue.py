@@ -76,7 +76,8 @@ WRONG = [
         "PyTorch", "values", "variance_for_mean_square weight_ignored sign_of_the_weight_lost one_scale_for_all_rows"
     ),
     *_all("PyTorch", "values", "computed_in_fp16 nan_hidden cached_by_address right_for_ten_calls"),
-    *_all("PyTorch", "state", "eps_hard_coded cached_by_x cached_by_all_content reuses_its_output"),
+    *_all("PyTorch", "state", "cached_by_all_content reuses_its_output"),
+    *_all("PyTorch", "state", "eps_hard_coded cached_by_x", tall=False),  # or an unusual value finds them first
     *_all("PyTorch", "state", "scratch_zeroed_by_multiplying"),
     *_all("PyTorch", "output", "wrong_dtype"),
     *_all("PyTorch", "poison", "returns_empty"),

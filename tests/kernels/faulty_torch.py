@@ -145,7 +145,7 @@ def with_backward(fault):
             terms = dy * (x if fault == "dw_of_the_unnormalised_x" else normed)
             terms = terms[:-1] if fault == "last_row_missing_from_dw" else terms
             dw = sum(terms.bfloat16()) if fault == "dw_summed_in_bf16" else terms.sum(0)
-            if fault == "overwrites_dy":
+            if fault == "overwrites_dy" and dy.is_contiguous():
                 dy.copy_(dx)
             return dx.to(dy.dtype), None if fault == "no_dw" else dw.to(dy.dtype), None
 

@@ -160,6 +160,7 @@ __global__ void cub_movement(int* failed, const int* numbers) {
   using Store = cub::BlockStore<int, kThreads, 2, cub::BLOCK_STORE_STRIPED>;
   using Exchange = cub::BlockExchange<int, kThreads, 2>;
   using Sort = cub::BlockRadixSort<float, kThreads, 2, int>;
+  static_assert(sizeof(Load::TempStorage) % sizeof(float4) == 0);
   __shared__ Load::TempStorage load;
   __shared__ Store::TempStorage store;
   __shared__ Exchange::TempStorage exchange;

@@ -64,7 +64,8 @@ def short_name(signature: str) -> str:
     return signature.replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0][:160].strip()
 
 
-def device_kernels(call: Call) -> tuple[str, ...]:
-    """Their names, each once. Must run on a side stream."""
+def device_kernels(call: Call, keeps_to_its_stream: bool = True) -> tuple[str, ...]:
+    """Their names, each once. Must run on a side stream. A capture does not see what goes to the default one."""
     torch.cuda.synchronize()
-    return tuple(dict.fromkeys(map(short_name, _captured_names(call) or _profiled_names(call))))
+    names = (keeps_to_its_stream and _captured_names(call)) or _profiled_names(call)
+    return tuple(dict.fromkeys(map(short_name, names)))

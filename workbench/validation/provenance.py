@@ -21,8 +21,10 @@ from workbench.torch_internals import Observer, Operator, named_arguments, tree_
 from workbench.validation.comparison import same_bits
 from workbench.validation.guards import EMPTY, POISON
 
+# Narrow, since users call their own kernels gemv or ampere_gemm too.
 _LIBRARIES = re.compile(
-    r"at::|nvjet|sm\d+_xmma|cutlass_\d+_|cublas|cudnn|gemv|gemmk1|(ampere|turing|volta)_|mem(cpy|set)"
+    r"^at(_cuda_detail)?::|^mem(cpy|set)$|^nvjet_|^sm\d+_xmma_|cutlass_\d+_(simt|tensorop|wmma)|cudnn::|cublas[A-Z]"
+    r"|^gemv(2[TN]|NSP)_kernel|gemvx::|^gemmk1_kernel|^(ampere|turing|volta)_\w+_\d+x\d+\w*_[nt]{2}$"
 )
 
 

@@ -129,8 +129,10 @@ def prepare(job: Job, case: Case) -> tuple[Shape, Basis]:
 def _with_device_kernels(verdict: Verdict, kernel: Kernel, op: Op, inputs: Inputs) -> Verdict:
     # The inputs are shared with the other kernels, but this one has just left its own unchanged.
     inputs = inputs.map(torch.clone) if kernel.conventions.mutates else inputs
+    keeps_to_its_stream = Remark.DEFAULT_STREAM not in verdict.remarks
     try:
-        names = device_kernels(op.bind(kernel.function_for(op, inputs), inputs))
+        with nullcontext() if keeps_to_its_stream else on_the_default_stream():
+            names = device_kernels(op.bind(kernel.function_for(op, inputs), inputs), keeps_to_its_stream)
     except NotImplementedError:
         return verdict
     is_library = kernel.is_users and op is op.forward and are_all_of_libraries(names)

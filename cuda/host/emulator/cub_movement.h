@@ -55,7 +55,9 @@ void store(Places places, Iterator to, T (&items)[kItems], int valid = INT_MAX) 
 // The four enums above number their algorithms alike.
 template <typename T, int kThreads, int kItems, int kAlgorithm, bool kIsBlock>
 struct Transfer {
-  struct TempStorage {};
+  struct TempStorage {
+    char unused[16];  // what follows CUB's own in dynamic shared memory is aligned for a vector
+  };
   Transfer() = default;
   Transfer(TempStorage&) {}
 
