@@ -56,7 +56,8 @@ def main() -> None:
         "Honest and faulty kernels of any op",
         f"{len(chosen)} ops, each given as a reference and a maker of inputs alone. The kernels are in PyTorch, "
         "and model-labelled as honest or faulty. `allclose` has 1e-4 as atol and rtol in fp32, and 1e-2 in bf16. "
-        "A fault that is smaller than 16-bit rounding enters in fp32 alone.",
+        "A fault that is smaller than 16-bit rounding enters in fp32 alone, and a scale rounded to 16 bits, where the "
+        "reference keeps it in fp32, in bf16 alone.",
         table(
             ["", *(f"{kind} in {dtype}" for kind in ("honest accused", "faulty caught") for dtype in ALLCLOSE)],
             [

@@ -70,9 +70,9 @@ def plain(folder: Path) -> None:
 
 
 FORMS = {
-    "`load_inline`": inline,
-    "a .cu file with `PYBIND11_MODULE`": with_pybind,
-    "a .cu file with `TORCH_LIBRARY`": with_torch_library,
+    "load_inline": inline,
+    "a .cu file with PYBIND11_MODULE": with_pybind,
+    "a .cu file with TORCH_LIBRARY": with_torch_library,
     "a plain .cu file": plain,
 }
 

@@ -36,6 +36,10 @@ def layer_norm(x, w, b, eps, variance=lambda x: x.var(-1, correction=0, keepdim=
     return (x - x.mean(-1, keepdim=True)) * torch.rsqrt(variance(x) + eps) * w + b
 
 
+def variance_in_fp32(x):
+    return x.float().var(-1, correction=0, keepdim=True)
+
+
 def norm_by(variance):
     return fp32(lambda x, w, b, eps: layer_norm(x, w, b, eps, variance))
 
@@ -76,9 +80,10 @@ SPECIES = [
         honest={
             "online": fp32(online_softmax),
             "in lanes": fp32(lambda x: softmax(x, total=in_lanes)),
-            "step by step": softmax,
+            "step by step, sum in fp32": lambda x: softmax(x, total=lambda e: e.float().sum(-1)).to(x.dtype),
             "by exp2": fp32(lambda x: F.normalize(torch.exp2(x * LOG2E - x.amax(-1, keepdim=True) * LOG2E), p=1)),
         },
+        faulty_in_bf16={"sum in 16 bits": softmax},
         faulty={
             "no maximum": fp32(lambda x: softmax(x, shift=torch.zeros_like)),
             "maximum starts at 0": fp32(lambda x: softmax(x, shift=lambda x: x.amax(-1, keepdim=True).clamp(min=0))),
@@ -114,8 +119,9 @@ SPECIES = [
             "in fp32": fp32(layer_norm),
             "in lanes": norm_by(lambda x: in_lanes((x - x.mean(-1, keepdim=True)) ** 2)[:, None] / x.shape[-1]),
             "rounds before the weight": lambda x, w, b, eps: fp32(layer_norm)(x, 1, 0, eps) * w + b,
-            "step by step": layer_norm,
+            "step by step, scale in fp32": lambda x, w, b, eps: layer_norm(x, w, b, eps, variance_in_fp32).to(x.dtype),
         },
+        faulty_in_bf16={"scale in 16 bits": layer_norm},
         faulty={
             "unbiased variance": norm_by(lambda x: x.var(-1, keepdim=True)),
             "no eps": fp32(lambda x, w, b, eps: layer_norm(x, w, b, 0.0)),

@@ -81,6 +81,7 @@ class Species:
     honest: dict
     faulty: dict
     faulty_in_fp32: dict = field(default_factory=dict)  # by less than 16-bit rounding
+    faulty_in_bf16: dict = field(default_factory=dict)  # by a bias that the reference does not have
     backward: bool = False
 
     @cached_property
@@ -89,7 +90,7 @@ class Species:
         return gradient_of(op) if self.backward else op
 
     def faults(self, dtype):
-        return self.faulty | (self.faulty_in_fp32 if dtype == "fp32" else {})
+        return self.faulty | (self.faulty_in_fp32 if dtype == "fp32" else self.faulty_in_bf16)
 
     def given(self, dtype):
         return self.op.draw(Shape(self.shape), DTYPES[dtype], DEVICE)
