@@ -136,14 +136,6 @@ def test_only_x_and_the_weight_are_saved(kernel):
     assert saved == [x.data_ptr(), weight.data_ptr()]
 
 
-@every_kernel
-def test_a_second_derivative_raises(kernel):
-    x = randn(2, 16).requires_grad_()
-    (dx,) = torch.autograd.grad(rms_norm(x, kernel=kernel), x, randn(2, 16), create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        (dx.square().sum() + x.sum()).backward()
-
-
 @pytest.mark.gpu
 @every_kernel
 @pytest.mark.parametrize("width", [896, 16384])

@@ -86,11 +86,6 @@ def test_training_under_autocast(kernel):
     torch.testing.assert_close(ours[1].weight.grad, reference[1].weight.grad)
 
 
-def test_forward_mode_differentiation_is_refused_and_not_dropped():
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        rms_norm(torch.autograd.forward_ad.make_dual(randn(2, 8), randn(2, 8)), kernel="cuda_fused")
-
-
 def test_an_unknown_kernel_is_refused_with_the_known_ones():
     with pytest.raises(ValueError, match="auto, cuda_fused"):
         rms_norm(randn(2, 8), kernel="cuda")

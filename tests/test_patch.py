@@ -4,9 +4,11 @@ import pickle
 import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
+import transformers
 from accelerate import hooks
 
 from tests.helpers import DEVICE, FUSED, ROOT, randn
@@ -55,15 +57,30 @@ def test_each_family_keeps_its_rounding_and_its_dtype(family, weight, dtype):
     assert torch.isclose(ours.float(), stock.float(), rtol=1e-5, atol=0).float().mean() > 0.99
 
 
-def test_an_unknown_norm_is_left_alone_and_named():
-    class Scaled(torch.nn.RMSNorm):
-        def forward(self, x):
-            return 2 * super().forward(x)
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"num_items_in_batch": torch.tensor(7)}, {"num_items_in_batch": 7, "shift_labels": IDS.flip(1)}],
+    ids=["plain", "counted", "shifted"],
+)
+def test_the_loss_is_the_stock_one_and_makes_no_fp32_copy(given):
+    model, labels = tiny_model("llama", torch.bfloat16), IDS.masked_fill(IDS == 17, -100)
+    stock = model(IDS, labels=labels, **given).loss
+    with patch(model, "cuda_fused", only=lambda module: module is model) as result:
+        ours = model(IDS, labels=labels, **given).loss
+        assert result.losses == {"": "ForCausalLMLoss"} and "CrossEntropy" in str(
+            ours.grad_fn.next_functions[0][0].next_functions
+        )
+    torch.testing.assert_close(ours, stock)
+    assert "_loss_function" not in vars(model)
 
-    model = torch.nn.Sequential(torch.nn.RMSNorm([2, 8]), Scaled(8), torch.nn.LayerNorm(8)).to(DEVICE)
-    stock, result = model(x := randn(3, 2, 8)), patch(model, "cuda_fused")
-    assert str(result) == "1 norms (RMSNorm) run on cuda_fused; left alone: Scaled at '1', LayerNorm at '2'"
-    torch.testing.assert_close(model(x), stock)
+
+@pytest.mark.parametrize(("name", "losses"), [("bert", {}), ("modernbert", {"": "ForMaskedLMLoss"})])
+def test_layer_norms_and_a_masked_loss_unless_the_model_has_its_own(name, losses):
+    sizes = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
+    model = transformers.AutoModelForMaskedLM.from_config(transformers.AutoConfig.for_model(name, **sizes))
+    stock, result = logits_and_gradients(model.to(DEVICE).eval()), patch(model, "cuda_fused")
+    assert (list(result.replaced.values()), result.losses) == (["LayerNorm"] * 4, losses)
+    torch.testing.assert_close(logits_and_gradients(model), stock, rtol=1e-4, atol=1e-5)
 
 
 def test_patches_nest():
@@ -101,20 +118,33 @@ def test_a_patched_model_compiles_as_one_graph():
     torch.testing.assert_close(compiled(IDS, use_cache=False).logits, model(IDS).logits)
 
 
-def test_it_trains_under_accelerate_on_two_processes(tmp_path):
+def rendezvous():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.train_on_two_processes", tmp_path],
-            cwd=ROOT,
-            env={**os.environ, **shared, "RANK": rank, "LOCAL_RANK": rank, "CUDA_VISIBLE_DEVICES": ""},
-        )
-        for rank in "01"
-    ]
-    assert [process.wait(300) for process in processes] == [0, 0]
+        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+
+
+def test_it_trains_under_accelerate_on_two_processes(tmp_path):
+    on_two_processes("train_on_two_processes", tmp_path, **rendezvous())
     (stock, patched), (_, other_process) = (torch.load(tmp_path / f"{rank}-of-2.pt") for rank in "01")
     torch.testing.assert_close(patched, stock)
     torch.testing.assert_close(patched, other_process, rtol=0, atol=0)
     assert not torch.equal(patched["model.norm.weight"], tiny_model("llama", device="cpu").model.norm.weight)
+
+
+def on_two_processes(module, folder, **variables):
+    shared = {**os.environ, **variables, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "WORLD_SIZE": "2"}
+    command = [sys.executable, "-m", f"tests.{module}", folder]
+    processes = [
+        subprocess.Popen([*command, rank], cwd=ROOT, env={**shared, "RANK": rank, "LOCAL_RANK": rank}) for rank in "01"
+    ]
+    assert [process.wait(300) for process in processes] == [0, 0]
+
+
+def test_dtensors_collectives_and_fsdp_on_two_processes(tmp_path):
+    on_two_processes("shard_on_two_processes", tmp_path)
+
+
+@pytest.mark.skipif(not find_spec("deepspeed"), reason="needs the extra `zero`")
+def test_deepspeeds_zero_on_two_processes(tmp_path):
+    tools = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # it builds with ninja
+    on_two_processes("zero_on_two_processes", tmp_path, DS_ACCELERATOR="cpu", PATH=tools, **rendezvous())

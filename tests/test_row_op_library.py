@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import DEVICE
-from tests.row_ops import FUNCTIONS, every_function, main_functions, over, randn, run, with_gradients
+from tests.row_ops import FUNCTIONS, every_function, over, randn, run, with_gradients
 from workbench.nn import cross_entropy as loss_operators
 from workbench.nn import layer_norm as norm_operators
 from workbench.nn import softmax as softmax_operators
@@ -104,17 +104,6 @@ def test_the_gradient_is_the_only_tensor_as_large_as_a_slice_of_logits(function,
         _, dlogits = run(function, kernel, logits, *others)
     large = {address for address, nbytes in allocations.sizes.items() if nbytes >= dlogits.nbytes}
     assert large - {logits.untyped_storage().data_ptr()} == {dlogits.data_ptr()}
-
-
-@main_functions
-def test_a_second_derivative_and_forward_mode_are_refused_and_not_dropped(function):
-    x = leaf(2, 8)
-    others = function.others(x)
-    (dx,) = torch.autograd.grad(function.ours(x, *others, kernel=KERNEL).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        dx.sum().backward()
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        function.ours(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()), *others, kernel=KERNEL)
 
 
 ERRORS = {

@@ -1,6 +1,7 @@
 """Finds a built-in op's launchers in either language, and has what `auto`'s rules have in common."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -15,6 +16,7 @@ Launcher = Callable[..., list[Tensor]]
 
 # Up to here the number of rows must not matter to `auto`, or a row's bits would depend on it.
 INVARIANT_WIDTH = 16384
+_EMULATING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,22 @@ class Backend:
     backward: Launcher
 
 
+def _one_at_a_time(launcher: Launcher) -> Launcher:
+    """The emulator has one shared memory for the whole process, and the interpreter alters Triton while it runs."""
+
+    def launch(*arguments: Any) -> list[Tensor]:
+        with _EMULATING:
+            return launcher(*arguments)
+
+    return launch
+
+
 def cuda_launcher(library: str, name: str, on_gpu: bool) -> Launcher:
     """Builds the op's extension if need be. For CPU tensors it is emulated."""
     from workbench.building.extension import extension
 
     launcher: Launcher = getattr(extension(library, on_gpu), name).default
-    return launcher
+    return launcher if on_gpu else _one_at_a_time(launcher)
 
 
 def on_device_of_input(launcher: Launcher, on_gpu: bool) -> Launcher:
@@ -42,7 +54,7 @@ def on_device_of_input(launcher: Launcher, on_gpu: bool) -> Launcher:
         return launch
     from workbench.emulating.interpreter import interpreted
 
-    return interpreted()(launcher)
+    return _one_at_a_time(interpreted()(launcher))
 
 
 def triton_launcher(library: str, direction: str) -> Launcher:

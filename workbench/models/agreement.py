@@ -14,7 +14,7 @@ from workbench.models.capture import watching_norms
 from workbench.models.loading import log_probabilities
 from workbench.models.variants import public_variants
 from workbench.nn import operators
-from workbench.nn.patching import patch
+from workbench.nn.patching import family_of, patch
 from workbench.overrides import overridden
 from workbench.timing.samples import Series
 
@@ -58,7 +58,7 @@ def agreement(model: Any, sequences: Sequence[Tensor], kernels: Sequence[str]) -
             with variant():
                 measure(name, ids, stock)
         for kernel in kernels:
-            with patch(model, kernel), counting_launches() as launches:
+            with patch(model, kernel, only=family_of), counting_launches() as launches:
                 measure(kernel, ids, stock)
             note(
                 kernel, norm_calls=len(norm_calls), launches=launches.total() if kernel == "auto" else launches[kernel]

@@ -19,7 +19,7 @@ from workbench.models.request import Description, Request
 from workbench.models.rollout import Rollout, prompt_batch
 from workbench.models.studies import time_rollout, time_training
 from workbench.models.variants import timed_variants
-from workbench.nn.patching import patch
+from workbench.nn.patching import family_of, patch
 from workbench.ops.rms_norm.captured import save_inputs
 from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Study
 
@@ -44,7 +44,7 @@ def _load(request: Request) -> _Loaded:
     tokenizer = loading.load_tokenizer(folder, request)
     model = loading.load_model(folder, config, request, torch.device("cuda" if ON_GPU else "cpu"))
     prompts = [loading.tokenize(text, tokenizer, model) for text in request.prompts]
-    with patch(model) as patched:
+    with patch(model, only=family_of) as patched:
         facts = {
             "model": request.model,
             "revision": files.revision(folder),

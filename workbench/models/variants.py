@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
-from unittest import mock
 
 from torch import Tensor
 
 from workbench.kernels.kernel import Function
 from workbench.kernels.rms_norm import peers, pytorch
 from workbench.models.loading import eps_and_rounding, known_norms
-from workbench.nn.patching import patch
+from workbench.nn.patching import family_of, patch
+from workbench.overrides import overridden
 from workbench.runs.records import STOCK
 
 Variant = Callable[[], AbstractContextManager[Any]]  # the model has these norms inside the block
@@ -28,7 +28,7 @@ def _using(model: Any, for_offset: dict[float, Function]) -> Iterator[None]:
         for norm in known_norms(model).values():
             eps, rounding = eps_and_rounding(norm)
             function = for_offset[float(rounding == "gemma")]
-            stack.enter_context(mock.patch.object(norm, "forward", partial(_forward, function, norm, eps)))
+            stack.enter_context(overridden(norm, "forward", partial(_forward, function, norm, eps)))
         yield
 
 
@@ -45,4 +45,4 @@ def public_variants(model: Any) -> dict[str, Variant]:
 
 
 def timed_variants(model: Any) -> dict[str, Variant]:
-    return {STOCK: nullcontext, **public_variants(model), "auto": partial(patch, model)}
+    return {STOCK: nullcontext, **public_variants(model), "auto": partial(patch, model, only=family_of)}

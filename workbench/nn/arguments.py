@@ -15,15 +15,6 @@ def check_kernel(kernel: str) -> None:
         raise ValueError(f"kernel is {kernel!r}, but must be one of {', '.join(KERNELS)}")
 
 
-def check_device(name: str, x: Tensor, kernel: str) -> None:
-    if not x.is_cuda and kernel != "auto" and kernel != "torch" and x.device.type not in ("cpu", "meta"):
-        raise ValueError(f"{name} is on {x.device}, but {kernel} runs on CUDA devices and, emulated, on the CPU")
-
-
-def runs_in_pytorch(x: Tensor, kernel: str) -> bool:
-    return kernel == "torch" or (kernel == "auto" and not x.is_cuda)
-
-
 def check_options(kernel: str, rounding: str) -> None:
     check_kernel(kernel)
     if rounding not in ROUNDINGS:
@@ -31,9 +22,9 @@ def check_options(kernel: str, rounding: str) -> None:
 
 
 def check_floating(name: str, tensor: Tensor) -> None:
-    if not isinstance(tensor, Tensor) or tensor.dtype not in DTYPES:
+    if not isinstance(tensor, Tensor) or (tensor.dtype not in DTYPES and tensor.dtype != torch.float64):
         kind = getattr(tensor, "dtype", type(tensor).__name__)
-        raise TypeError(f"{name} is {kind}, but must be float32, bfloat16 or float16")
+        raise TypeError(f"{name} is {kind}, but must be float32, bfloat16, float16 or float64")
 
 
 def check_rows(name: str, x: Tensor) -> None:
@@ -48,6 +39,8 @@ def check_parameter(name: str, parameter: Tensor | None, x_name: str, x: Tensor)
     if parameter is None:
         return
     check_floating(name, parameter)
+    if parameter.dtype is torch.float64 is not x.dtype:
+        raise TypeError(f"{name} is {parameter.dtype} but {x_name} is {x.dtype}")
     if parameter.dim() != 1:
         raise ValueError(f"{name} has shape {tuple(parameter.shape)}, but must have one dimension")
     if parameter.numel() != x.shape[-1]:

@@ -8,8 +8,11 @@ from torch import Tensor
 
 from workbench.kernels.cross_entropy import pytorch
 from workbench.kernels.cross_entropy.backends import backend
-from workbench.nn.arguments import check_device, check_kernel, check_parameter, check_rows, readable, readable_weight
+from workbench.kernels.precision import widened
+from workbench.nn.arguments import check_kernel, check_parameter, check_rows, readable, readable_weight
 from workbench.nn.launch_operator import Operator, wants_gradient
+from workbench.nn.routing import Route
+from workbench.nn.transforms import pull_back_saved
 
 _REDUCTIONS = ("mean", "sum", "none")
 _IGNORE_NONE = -(1 << 62)  # an ignore_index that no token has
@@ -81,15 +84,31 @@ def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     return dlogits, *(None,) * 7
 
 
+def _formula(
+    logits: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float, temperature: float,
+    entropy: bool,
+) -> list[Tensor]:  # fmt: skip
+    if ignore_index != _IGNORE_NONE:
+        return [pytorch.cross_entropy(logits, target, weight, ignore_index, smoothing)]
+    log_probs, *entropies = pytorch.token_log_probs(logits, target, temperature, entropy)
+    return [-log_probs, *entropies]
+
+
+def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
+    logits, target, weight, _ = ctx.saved_tensors
+    arguments = [logits, target, weight, ctx.ignore_index, ctx.smoothing, ctx.temperature, len(grads) > 2, ""]
+    return pull_back_saved(ROUTE.in_pytorch, arguments, [grads[0], *grads[2:]])[0], *(None,) * 7
+
+
 FORWARD = Operator("cross_entropy", _run_forward, _allocate_forward)
 BACKWARD = Operator("cross_entropy_backward", _run_backward, _allocate_backward)
-FORWARD.define_gradient(_save, _differentiate)
+FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
+ROUTE = Route(FORWARD, _formula, rows=2, tensors=3, keeps_statistics=True, serves_the_cpu=True)
 
 
 def _check_logits(logits: Tensor, kernel: str) -> None:
     check_rows("logits", logits)
     check_kernel(kernel)
-    check_device("logits", logits, kernel)
     if logits.shape[-1] == 0:
         raise ValueError(f"logits has shape {tuple(logits.shape)}, but needs at least one class")
 
@@ -111,7 +130,7 @@ def _total_weight(target: Tensor, weight: Tensor | None, ignore_index: int) -> T
     counts = target != ignore_index
     if weight is None:
         return counts.sum()
-    return torch.where(counts, weight.float().take(target.clamp(0, len(weight) - 1)), 0.0).sum()
+    return torch.where(counts, widened(weight)[target.clamp(0, len(weight) - 1)], 0.0).sum()
 
 
 def cross_entropy(
@@ -146,10 +165,7 @@ def cross_entropy(
     if reduction not in _REDUCTIONS:
         raise ValueError(f"reduction is {reduction!r}, but must be one of {', '.join(_REDUCTIONS)}")
 
-    if kernel == "torch":
-        losses = pytorch.cross_entropy(logits, target, weight, ignore_index, label_smoothing)
-    else:
-        losses = FORWARD(logits, target, weight, ignore_index, float(label_smoothing), 1.0, False, kernel)[0]
+    losses = ROUTE(logits, target, weight, ignore_index, float(label_smoothing), 1.0, False, kernel)[0]
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.sum() / _total_weight(target, weight, ignore_index)
@@ -178,9 +194,5 @@ def token_log_probs(
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature is {temperature}, but must be above 0 and finite")
 
-    if kernel == "torch":
-        log_probs, *entropies = pytorch.token_log_probs(logits, tokens, temperature, entropy)
-    else:
-        losses, _, *entropies = FORWARD(logits, tokens, None, _IGNORE_NONE, 0.0, float(temperature), entropy, kernel)
-        log_probs = -losses
-    return (log_probs, entropies[0]) if entropy else log_probs
+    losses, *entropies = ROUTE(logits, tokens, None, _IGNORE_NONE, 0.0, float(temperature), entropy, kernel)
+    return (-losses, entropies[0]) if entropy else -losses

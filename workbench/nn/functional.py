@@ -5,12 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from workbench.kernels.rms_norm import pytorch
-from workbench.nn.arguments import check_device, check_options, check_tensors, runs_in_pytorch
-from workbench.nn.operators import EagerNorm, forward_op, run_forward
-from workbench.nn.torch_internals import in_forward_mode, needs_dispatcher
-
-_DEFAULT_EPS = torch.finfo(torch.float32).eps
+from workbench.nn.arguments import check_options, check_tensors
+from workbench.nn.operators import ROUTE
 
 
 def _norm(
@@ -25,27 +21,10 @@ def _norm(
     check_options(kernel, rounding)
     check_tensors(x, residual, weight)
     if eps is None:
-        eps = _DEFAULT_EPS
+        eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
     elif not eps >= 0:
         raise ValueError(f"eps is {eps}, but must be 0 or more")
-    round_first = rounding == "llama"
-
-    check_device("x", x, kernel)
-    if runs_in_pytorch(x, kernel):
-        summed = x if residual is None else x + residual
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            return pytorch.rms_norm(summed, weight, eps, weight_offset, round_first), summed
-
-    arguments = (x, residual, weight, float(eps), float(weight_offset), round_first, kernel)
-    if needs_dispatcher(x):
-        return forward_op(*arguments)  # type: ignore[no-any-return]
-    tracked = torch.is_grad_enabled() and (
-        x.requires_grad
-        or (weight is not None and weight.requires_grad)
-        or (residual is not None and residual.requires_grad)
-    )
-    # Forward-mode differentiation must reach autograd too, to be refused there and not silently dropped.
-    return EagerNorm.apply(*arguments) if tracked or in_forward_mode() else run_forward(*arguments)
+    return ROUTE(x, residual, weight, float(eps), float(weight_offset), rounding == "llama", kernel)
 
 
 def rms_norm(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.nn.torch_internals import in_forward_mode, needs_dispatcher
+from workbench.nn.torch_internals import is_batched, is_direct, is_transformed
 
 Run = Callable[..., list[Tensor]]
 Save = Callable[[Any, tuple[Any, ...], list[Tensor]], None]
@@ -14,7 +14,11 @@ Differentiate = Callable[[Any, Any], tuple[Tensor | None, ...]]
 
 
 def wants_gradient(*arguments: Any) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in arguments)
+    if torch.is_grad_enabled():
+        for each in arguments:
+            if each is not None and isinstance(each, Tensor) and each.requires_grad:
+                return True
+    return False
 
 
 class Operator:
@@ -27,7 +31,13 @@ class Operator:
         # With no derivative of its own, the operator is recorded, and taking one raises.
         self.record: Callable[..., Sequence[Tensor]] = self.op
 
-    def define_gradient(self, save: Save, differentiate: Differentiate) -> None:
+    def define_gradient(self, save: Save, by_kernel: Differentiate, by_formula: Differentiate) -> None:
+        """The formula, in PyTorch, is for a backward pass that is itself differentiated or batched."""
+
+        def differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
+            is_watched = torch.is_grad_enabled() or is_transformed() or any(map(is_batched, grads))
+            return (by_formula if is_watched else by_kernel)(ctx, grads)
+
         def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
             output = self.run(*inputs)
             save(ctx, inputs, output)
@@ -40,12 +50,9 @@ class Operator:
         # The same two functions without the dispatcher, for eager training.
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(self.name.title().replace("_", ""), (torch.autograd.Function,), methods)
-        self.record = function.apply
+        self.function, self.record = function, function.apply
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        # Forward-mode differentiation must reach autograd, to be refused there and not silently dropped.
-        if in_forward_mode():
-            return self.record(*arguments)
-        if needs_dispatcher(*arguments):
+        if not is_direct(arguments):
             return self.op(*arguments)  # type: ignore[no-any-return]
         return self.record(*arguments) if wants_gradient(*arguments) else self.run(*arguments)

@@ -7,16 +7,11 @@ from torch import Tensor
 
 from workbench.kernels.launchers import Backend, backend, choose
 from workbench.kernels.layer_norm import pytorch
-from workbench.nn.arguments import (
-    check_device,
-    check_kernel,
-    check_parameter,
-    check_rows,
-    readable,
-    readable_weight,
-    runs_in_pytorch,
-)
+from workbench.nn.arguments import check_kernel, check_parameter, check_rows, readable, readable_weight
 from workbench.nn.launch_operator import Operator, wants_gradient
+from workbench.nn.routing import Route
+from workbench.nn.torch_internals import is_transformed
+from workbench.nn.transforms import pull_back_saved
 
 
 def _backend(kernel: str, x: Tensor) -> Backend:
@@ -76,9 +71,26 @@ def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     return dx, sums[0] if ctx.needs_dw else None, sums[1] if ctx.needs_db else None, None, None, None
 
 
+def _formula(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, _: bool) -> list[Tensor]:
+    return [pytorch.layer_norm(x, weight, bias, eps)]
+
+
+def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
+    """No gradient depends on the bias, so zeros stand for it."""
+    x, weight, *_ = ctx.saved_tensors
+    bias = x.new_zeros(x.shape[-1:], dtype=torch.float32, requires_grad=not is_transformed()) if ctx.needs_db else None
+    return tuple(pull_back_saved(ROUTE.in_pytorch, [x, weight, bias, ctx.eps, False, ""], grads[:1]))
+
+
 FORWARD = Operator("layer_norm", _run_forward, _allocate_forward)
 BACKWARD = Operator("layer_norm_backward", _run_backward, _allocate_backward)
-FORWARD.define_gradient(_save, _differentiate)
+FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
+ROUTE = Route(FORWARD, _formula, rows=1, tensors=3, keeps_statistics=True)
+
+
+def unchecked_layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str) -> Tensor:
+    # torch.jit.trace runs it again with no gradient, and expects the same call.
+    return ROUTE(x, weight, bias, eps, wants_gradient(x, weight, bias) or torch.jit.is_tracing(), kernel)[0]
 
 
 def layer_norm(
@@ -97,11 +109,22 @@ def layer_norm(
     if not eps >= 0:
         raise ValueError(f"eps is {eps}, but must be 0 or more")
     check_kernel(kernel)
-    check_device("x", x, kernel)
-    if runs_in_pytorch(x, kernel):
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            return pytorch.layer_norm(x, weight, bias, eps)
-    return FORWARD(x, weight, bias, float(eps), wants_gradient(x, weight, bias), kernel)[0]
+    return unchecked_layer_norm(x, weight, bias, float(eps), kernel)
+
+
+def layer_norm_trailing(
+    x: Tensor, shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str
+) -> Tensor:
+    """`layer_norm` over all of the trailing dimensions `shape`."""
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"x has shape {tuple(x.shape)}, which does not end in normalized_shape {shape}")
+    if len(shape) == 1:
+        return layer_norm(x, weight, bias, eps, kernel=kernel)
+    weight, bias = (None if parameter is None else parameter.flatten() for parameter in (weight, bias))
+    return layer_norm(x.flatten(-len(shape)), weight, bias, eps, kernel=kernel).view(x.shape)
+
+
+torch.fx.wrap("layer_norm_trailing")  # one node of a traced graph
 
 
 class LayerNorm(torch.nn.LayerNorm):
@@ -123,13 +146,7 @@ class LayerNorm(torch.nn.LayerNorm):
         self.kernel = kernel
 
     def forward(self, x: Tensor) -> Tensor:
-        shape = self.normalized_shape
-        if x.shape[-len(shape) :] != shape:
-            raise ValueError(f"x has shape {tuple(x.shape)}, which does not end in normalized_shape {shape}")
-        if len(shape) == 1:
-            return layer_norm(x, self.weight, self.bias, self.eps, kernel=self.kernel)
-        weight, bias = (None if parameter is None else parameter.flatten() for parameter in (self.weight, self.bias))
-        return layer_norm(x.flatten(-len(shape)), weight, bias, self.eps, kernel=self.kernel).view(x.shape)
+        return layer_norm_trailing(x, self.normalized_shape, self.weight, self.bias, self.eps, self.kernel)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, kernel={self.kernel!r}"

@@ -21,6 +21,9 @@ def norm_trailing(
     return rms_norm(x.flatten(-len(shape)), flat_weight, eps, **options).view(x.shape)
 
 
+torch.fx.wrap("norm_trailing")  # one node of a traced graph
+
+
 class RMSNorm(torch.nn.RMSNorm):
     """Takes the arguments and the state dict of `torch.nn.RMSNorm`, and the options of `rms_norm`."""
 

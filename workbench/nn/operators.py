@@ -1,13 +1,16 @@
-"""The kernels as `torch.library` operators, and their one autograd definition."""
+"""RMSNorm's kernels as operators, with their gradient and their formula."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from workbench.kernels.rms_norm import pytorch
 from workbench.kernels.rms_norm.backends import backend, choose
 from workbench.nn.arguments import readable, readable_weight
+from workbench.nn.launch_operator import Operator
+from workbench.nn.routing import Route
 from workbench.nn.torch_internals import needs_dispatcher as needs_dispatcher
+from workbench.nn.transforms import pull_back_saved
 
 
 def run_forward(
@@ -48,10 +51,6 @@ def run_backward(
     return grads
 
 
-forward_op = torch.library.custom_op("workbench::rms_norm", run_forward, mutates_args=())
-backward_op = torch.library.custom_op("workbench::rms_norm_backward", run_backward, mutates_args=())
-
-
 def _forward_outputs(x: Tensor, residual: Tensor | None, *_: Any) -> list[Tensor]:
     return [x.new_empty(x.shape) for _ in range(1 if residual is None else 2)]
 
@@ -69,30 +68,35 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.needs_dw = weight is not None and weight.requires_grad
 
 
+def _gradients(dx: Tensor | None, dw: Tensor | None, has_residual: bool) -> tuple[Tensor | None, ...]:
+    return dx, dx if has_residual else None, dw, None, None, None, None
+
+
 def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
     dy, dsummed = grads[0], grads[1] if len(grads) > 1 else None
-    # With create_graph=True the operator is recorded. It has no derivative, so taking one raises.
-    run = backward_op if torch.is_grad_enabled() or needs_dispatcher(dy) else run_backward
-    results = run(x, dy, dsummed, weight, ctx.eps, ctx.weight_offset, ctx.needs_dw, ctx.kernel)
-    dx, dw = results[0], results[1] if ctx.needs_dw else None
-    return dx, None if dsummed is None else dx, dw, None, None, None, None
+    results = BACKWARD(x, dy, dsummed, weight, ctx.eps, ctx.weight_offset, ctx.needs_dw, ctx.kernel)
+    return _gradients(results[0], results[1] if ctx.needs_dw else None, dsummed is not None)
 
 
-forward_op.register_fake(_forward_outputs)
-backward_op.register_fake(_backward_outputs)
-forward_op.register_autograd(_differentiate, setup_context=_save)
+def _formula(
+    x: Tensor, residual: Tensor | None, weight: Tensor | None, eps: float, weight_offset: float, round_first: bool
+) -> list[Tensor]:
+    summed = x if residual is None else x + residual
+    y = pytorch.rms_norm(summed, weight, eps, weight_offset, round_first)
+    return [y] if residual is None else [y, summed]
 
 
-class EagerNorm(torch.autograd.Function):
-    """The same two functions without the dispatcher, for eager training."""
+def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
+    x, weight = ctx.saved_tensors
+    dx, _, dw, *_ = pull_back_saved(
+        ROUTE.in_pytorch, [x, None, weight, ctx.eps, ctx.weight_offset, False, ""], grads[:1]
+    )
+    return _gradients(dx + grads[1] if len(grads) > 1 else dx, dw, len(grads) > 1)
 
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        output = run_forward(*inputs)
-        _save(ctx, inputs, output)
-        return tuple(output)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return _differentiate(ctx, grads)
+FORWARD = Operator("rms_norm", run_forward, _forward_outputs)
+BACKWARD = Operator("rms_norm_backward", run_backward, _backward_outputs)
+FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
+ROUTE = Route(FORWARD, _formula, rows=2, tensors=3)
+forward_op, backward_op, EagerNorm = FORWARD.op, BACKWARD.op, FORWARD.function

@@ -1,43 +1,108 @@
-"""`patch`: our kernels in the norms of an existing model.
+"""`patch`: our kernels in the norms and the loss of an existing model.
 
-A norm keeps its identity, and only its class changes, to a subclass with another `forward`. So its
-parameters, hooks and state dict stay as they are, and `isinstance` still knows it.
+A norm keeps its identity and its class, and gets a `forward` of its own. So its parameters, hooks and state dict stay
+as they are, and other libraries can still find it, shard it or change its class.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from workbench.nn.arguments import check_options
-from workbench.nn.functional import rms_norm
-from workbench.nn.module import norm_trailing
+from workbench.nn.arguments import DTYPES, check_kernel
+from workbench.nn.formulas import Formula, Rounding
+from workbench.nn.model_loss import calls_a_loss_function, is_cross_entropy, model_loss
+from workbench.nn.probing import NoFormula, find_formula, looks_like_a_norm
+from workbench.nn.routing import obstacle
+from workbench.nn.torch_internals import REPLICATE, is_transformed
+
+_USUAL = (nn.Parameter, type(None))
 
 
-def _llama(self: Any, hidden_states: Tensor) -> Tensor:
-    x, eps, kernel = hidden_states, self.variance_epsilon, self.workbench_kernel
-    if self.weight.dtype == x.dtype:
-        return rms_norm(x, self.weight, eps, kernel=kernel, rounding="llama")
-    return torch.mul(self.weight, rms_norm(x, None, eps, kernel=kernel))  # in the wider dtype, as Llama's is
+def _fits(parameter: Tensor | None, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> bool:
+    return parameter is None or (parameter.shape == shape and parameter.dtype == dtype and parameter.device == x.device)
 
 
-def _t5(self: Any, hidden_states: Tensor) -> Tensor:
-    """As Llama, but it rounds to the weight's dtype and not to x's."""
-    if self.weight.dtype == hidden_states.dtype:
-        return _llama(self, hidden_states)
-    normed = rms_norm(hidden_states.float(), None, self.variance_epsilon, kernel=self.workbench_kernel)
-    return torch.mul(self.weight, normed.to(self.weight.dtype))
+def _on_our_kernel(module: Any, x: Any, formula: Formula, kernel: str) -> Tensor | None:
+    """None where it does not apply."""
+    if not isinstance(x, Tensor) or (kernel == "auto" and not x.is_cuda):
+        return None
+    weight, bias = formula.parameters(module)
+    is_usual = type(x) is Tensor and not x.is_nested and type(weight) in _USUAL and type(bias) in _USUAL
+    if is_transformed() or (not is_usual and obstacle((x, weight, bias))):
+        return None
+    sizes, shape, dtype = x.shape, formula.shape, (x if weight is None else weight).dtype
+    if len(sizes) not in formula.ranks:
+        return None
+    if shape and not (
+        sizes[-len(shape) :] == shape and _fits(weight, x, shape, dtype) and _fits(bias, x, shape, dtype)
+    ):
+        return None
+    device = "cuda" if x.is_cuda else "cpu"
+    rounding = formula.roundings.get((x.dtype, dtype, device if torch.is_autocast_enabled(device) else None))
+    return None if rounding is None else formula.compute(module, x, weight, bias, rounding, kernel)
 
 
-def _gemma(self: Any, x: Tensor) -> Tensor:
-    return rms_norm(x, self.weight, self.eps, kernel=self.workbench_kernel, weight_offset=1.0)
+def _forward(module: Any, *args: Any, **kwargs: Any) -> Any:
+    """Another library may keep hold of this after `undo`, and so it asks the module whether it is still patched."""
+    if (kernel := getattr(module, "workbench_kernel", None)) and len(args) == 1 and not kwargs:
+        y = _on_our_kernel(module, args[0], module.workbench_formula, kernel)
+        if y is not None:
+            return y
+    return type(module).forward(module, *args, **kwargs)
 
 
-def _pytorch(self: Any, x: Tensor) -> Tensor:
-    return norm_trailing(x, self.normalized_shape, self.weight, self.eps, kernel=self.workbench_kernel)
+def _replicate(module: Any) -> Any:
+    """Or a replica of nn.DataParallel would run the `forward` of its original."""
+    replica = getattr(type(module), REPLICATE)(module)
+    vars(replica)[_slot(replica)] = partial(_forward, replica)
+    return replica
+
+
+def _slot(module: Any) -> str:
+    """Accelerate's hooks wrap `forward`, and keep the old one."""
+    return "_old_forward" if "_old_forward" in vars(module) else "forward"
+
+
+def _is_ours(function: Any, ours: Callable[..., Any]) -> bool:
+    return isinstance(function, partial) and function.func is ours
+
+
+def _has_a_foreign_forward(module: Any) -> bool:
+    own = vars(module).get(_slot(module))
+    return not (own is None or _is_ours(own, _forward) or getattr(own, "__func__", None) is type(module).forward)
+
+
+def _formula_of(module: nn.Module) -> Formula:
+    if _has_a_foreign_forward(module):
+        raise NoFormula("another library has replaced its forward")
+    return find_formula(module)
+
+
+def set_kernel(module: Any, kernel: str | None) -> None:
+    """None is the stock norm."""
+    own, slot = vars(module), _slot(module)
+    if kernel:
+        own["workbench_formula"] = own.get("workbench_formula") or find_formula(module)
+        own |= {"workbench_kernel": kernel, REPLICATE: partial(_replicate, module)}
+        own[slot] = own[slot] if _has_a_foreign_forward(module) else partial(_forward, module)
+        return
+    for name in ("workbench_formula", "workbench_kernel", REPLICATE):
+        own.pop(name, None)
+    if _is_ours(own.get(slot), _forward):
+        del own[slot]
+        if slot != "forward":
+            own[slot] = type(module).forward.__get__(module)
+
+
+def _set_loss(module: Any, loss: Any) -> None:
+    """None is the one that transformers picks."""
+    vars(module).pop("_loss_function", None)
+    if loss:
+        module.loss_function = loss
 
 
 @dataclass(frozen=True)
@@ -47,71 +112,35 @@ class Family:
     eps_attribute: str
 
 
-_LLAMA, _GEMMA = Family(_llama, "llama", "variance_epsilon"), Family(_gemma, "gemma", "eps")
-# By exact class. A subclass, or a class of the same name elsewhere, may compute something else.
-_FAMILIES = {
-    "torch.nn.modules.normalization.RMSNorm": Family(_pytorch, "once", "eps"),
-    "transformers.models.t5.modeling_t5.T5LayerNorm": Family(_t5, "llama", "variance_epsilon"),
-    **{
-        f"transformers.models.{name.lower()}.modeling_{name.lower()}.{name}RMSNorm": family
-        for family, names in ((_LLAMA, "Llama Mistral Qwen2 Qwen3"), (_GEMMA, "Gemma Gemma2 Gemma3"))
-        for name in names.split()
-    },
-}
-
-
-def _stock_class(module: nn.Module) -> type:
-    stock: type = vars(type(module)).get("_stock", type(module))
-    return stock
-
-
-def _family(stock: type) -> Family | None:
-    return _FAMILIES.get(f"{stock.__module__}.{stock.__qualname__}")
-
-
 def family_of(module: nn.Module) -> Family | None:
-    """How this norm computes, or None if it is not one that `patch` knows."""
-    # Accelerate's hooks wrap `forward` and keep the old one. Any other override is someone else's kernel.
-    overridden = "forward" in vars(module) and "_old_forward" not in vars(module)
-    return None if overridden else _family(_stock_class(module))
-
-
-def _blank(stock: type) -> object:
-    return object.__new__(_patched_class(stock))
-
-
-@functools.cache
-def _patched_class(stock: type) -> type:
-    family = _family(stock)
-    assert family is not None
-    # The class has no importable name, so a pickle or a deep copy is told how to make it again.
-    members = {"__reduce_ex__": lambda self, _: (_blank, (stock,), self.__dict__), "_stock": stock}
-    return type(f"Patched{stock.__name__}", (stock,), {**members, "forward": family.forward})
-
-
-def _set_kernel(module: Any, kernel: str | None) -> None:
-    """None is the stock norm."""
-    stock = _stock_class(module)
-    module.__class__ = _patched_class(stock) if kernel else stock
-    vars(module).pop("workbench_kernel", None)
-    if kernel:
-        module.workbench_kernel = kernel
-    if "_old_forward" in vars(module):
-        module._old_forward = type(module).forward.__get__(module)
+    """How it computes, if it is an RMSNorm with a weight that our kernels take in every dtype."""
+    try:
+        formula = _formula_of(module) if looks_like_a_norm(module) else None
+    except NoFormula:
+        return None
+    if formula is None or formula.is_centred or formula.weight != "weight" or not isinstance(formula.eps, str):
+        return None
+    roundings = [formula.roundings.get((dtype, dtype, None)) for dtype in DTYPES]
+    if None in roundings:
+        return None
+    usual = "llama" if Rounding.LLAMA in roundings else "once"
+    return Family(_forward, "gemma" if formula.weight_offset else usual, formula.eps)
 
 
 @dataclass
 class Patch:
-    """What `patch` did. As a context manager, it undoes that on leaving."""
+    """What `patch` did, by each module's name in the model. As a context manager, it undoes that on leaving."""
 
     kernel: str
-    replaced: dict[str, str] = field(default_factory=dict)  # each norm's name in the model, and its class
-    skipped: dict[str, str] = field(default_factory=dict)  # norms that were left alone
-    _before: list[tuple[nn.Module, str | None]] = field(default_factory=list, repr=False)
+    replaced: dict[str, str] = field(default_factory=dict)  # the class of each norm
+    skipped: dict[str, str] = field(default_factory=dict)  # that of each norm that was left alone
+    _undos: list[Callable[[], None]] = field(default_factory=list, repr=False)
+    reasons: dict[str, str] = field(default_factory=dict)  # why it was
+    losses: dict[str, str] = field(default_factory=dict)  # the function that was replaced
 
     def undo(self) -> None:
-        while self._before:
-            _set_kernel(*self._before.pop())
+        while self._undos:
+            self._undos.pop()()
 
     def __enter__(self) -> Self:
         return self
@@ -121,25 +150,45 @@ class Patch:
 
     def __str__(self) -> str:
         classes = ", ".join(dict.fromkeys(self.replaced.values())) or "none that patch knows"
+        text = f"{len(self.replaced)} norms ({classes}){' and the loss' * bool(self.losses)} run on {self.kernel}"
         left = ", ".join(f"{kind} at {repr(name) if name else 'the top'}" for name, kind in self.skipped.items())
-        return f"{len(self.replaced)} norms ({classes}) run on {self.kernel}" + (
-            f"; left alone: {left}" if left else ""
-        )
+        return f"{text}; left alone: {left}" if left else text
 
 
-def patch(model: nn.Module, kernel: str = "auto") -> Patch:
-    """Makes the model's RMSNorms run on `kernel`, each with its family's rounding.
+def _patch_norm(name: str, module: nn.Module, result: Patch) -> None:
+    try:
+        _formula_of(module)
+    except NoFormula as reason:
+        result.skipped[name], result.reasons[name] = type(module).__name__, str(reason)
+        return
+    result.replaced[name] = type(module).__name__
+    result._undos.append(partial(set_kernel, module, vars(module).get("workbench_kernel")))
+    set_kernel(module, result.kernel)
 
-    It knows `torch.nn.RMSNorm`, and the norms of Hugging Face's Llama, Mistral, Qwen2, Qwen3, Gemma 1 to 3
-    and T5. The residual add is not fused.
+
+def _patch_loss(name: str, module: Any, result: Patch) -> None:
+    current = module.loss_function
+    if is_cross_entropy(stock := current.args[0] if _is_ours(current, model_loss) else current):
+        result.losses[name] = stock.__name__
+        result._undos.append(partial(_set_loss, module, vars(module).get("_loss_function")))
+        _set_loss(module, partial(model_loss, stock, result.kernel))
+
+
+def patch(model: nn.Module, kernel: str = "auto", *, only: Callable[[nn.Module], object] | None = None) -> Patch:
+    """Makes the model's RMSNorms and LayerNorms, and a transformers model's loss, run on `kernel`.
+
+    Each norm is probed for its formula and its rounding. A call that our kernels cannot take runs as it did before.
+
+    Args:
+        only: says of each module whether it may be changed.
     """
-    check_options(kernel, "once")
+    check_kernel(kernel)
     result = Patch(kernel)
     for name, module in model.named_modules():
-        if family_of(module):
-            result.replaced[name] = _stock_class(module).__name__
-            result._before.append((module, vars(module).get("workbench_kernel")))
-            _set_kernel(module, kernel)
-        elif any("Norm" in base.__name__ for base in type(module).__mro__):
-            result.skipped[name] = type(module).__name__
+        if only and not only(module):
+            continue
+        if looks_like_a_norm(module):
+            _patch_norm(name, module, result)
+        elif calls_a_loss_function(module):
+            _patch_loss(name, module, result)
     return result

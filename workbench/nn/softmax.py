@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from workbench.kernels.launchers import Backend, backend, choose
-from workbench.nn.arguments import check_device, check_floating, check_kernel, check_rows, readable, runs_in_pytorch
+from workbench.nn.arguments import check_floating, check_kernel, check_rows, readable
 from workbench.nn.launch_operator import Operator
+from workbench.nn.routing import Route
 
 
 def _backend(kernel: str, x: Tensor) -> Backend:
@@ -36,9 +37,20 @@ def _differentiate(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     return dx, None, None
 
 
+def _formula(x: Tensor, log: bool, dim: int = -1) -> list[Tensor]:
+    return [(torch.log_softmax if log else torch.softmax)(x, dim, dtype=x.dtype)]  # the dtype overrules autocast
+
+
+def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
+    y, dy = ctx.saved_tensors[0].float(), grads[0].float()
+    dx = dy - y.exp() * dy.sum(-1, keepdim=True) if ctx.log else y * (dy - (y * dy).sum(-1, keepdim=True))
+    return dx.to(grads[0].dtype), None, None
+
+
 FORWARD = Operator("softmax", _run_forward, _allocate)
 BACKWARD = Operator("softmax_backward", _run_backward, _allocate)
-FORWARD.define_gradient(_save, _differentiate)
+FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
+ROUTE = Route(FORWARD, _formula, rows=1, tensors=1)
 
 
 def _softmax(x: Tensor, dim: int, log: bool, kernel: str) -> Tensor:
@@ -47,15 +59,14 @@ def _softmax(x: Tensor, dim: int, log: bool, kernel: str) -> Tensor:
     if not isinstance(dim, int) or not -dims <= dim < dims:
         raise IndexError(f"dim is {dim!r}, but x has shape {tuple(x.shape)}")
     check_kernel(kernel)
-    check_device("x", x, kernel)
-    if runs_in_pytorch(x, kernel):
-        return (torch.log_softmax if log else torch.softmax)(x, dim, dtype=x.dtype)  # the dtype overrules autocast
+    if kernel == "torch" or (kernel == "auto" and not x.is_cuda):  # PyTorch takes any dimension with no copy
+        return _formula(x, log, dim)[0]
     if x.dim() == 0:
         return _softmax(x[None], 0, log, kernel)[0]
     if dim % dims != dims - 1:
         return _softmax(x.movedim(dim, -1), -1, log, kernel).movedim(-1, dim).contiguous()
     check_rows("x", x)
-    return FORWARD(x, log, kernel)[0]
+    return ROUTE(x, log, kernel)[0]
 
 
 def softmax(x: Tensor, dim: int = -1, *, kernel: str = "auto") -> Tensor:

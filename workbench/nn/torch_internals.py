@@ -1,35 +1,82 @@
 """What the library must know of PyTorch's state, and can learn only from private names. No other module has any."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from workbench.errors import EnvironmentFailure
 
+# Wrappers that pass any operator on to the tensor within, or that stand for one while a program is traced.
+_TRANSPARENT = ("AsyncCollectiveTensor", "FakeTensor", "FunctionalTensor")
+REPLICATE = "_replicate_for_data_parallel"  # the method by which nn.DataParallel copies a module
 
-def _is_transformed() -> bool:
-    """Whether torch.func, make_fx or torch.jit.trace is watching."""
+
+def _keys(names: str) -> int:
+    bits = 0
+    for name in names.split():
+        bits |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr()
+    return bits
+
+
+def is_transformed() -> bool:
+    """Whether torch.func is at work, or a tensor may carry a tangent."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_traced() -> bool:
+    """By torch.compile, torch.export, make_fx or torch.jit.trace."""
     return (
-        torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
         or torch._C._is_tracing()
     )
 
 
+def is_direct(arguments: Iterable[object]) -> bool:
+    """Whether a kernel may be given these tensors' addresses, with no dispatcher between.
+
+    This lists what is safe. A wrapper, a lazy negation or a batch under vmap has an address too, but not its values.
+    """
+    if is_traced() or is_transformed():
+        return False
+    for each in arguments:
+        if each is not None and isinstance(each, Tensor) and torch._C._dispatch_keys(each).raw_repr() & _UNUSUAL:
+            return False
+    return True
+
+
 def needs_dispatcher(x: Tensor, *others: object) -> bool:
-    """Whether something is tracing this call, or wraps a tensor. If not, the operator's cost in Python can be saved."""
-    if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or _is_transformed():
-        return True
-    return any(isinstance(other, Tensor) and type(other) not in (Tensor, torch.nn.Parameter) for other in others)
+    return not is_direct((x, *others))
 
 
-def in_forward_mode() -> bool:
-    """Whether a tensor may carry a tangent."""
-    return forward_ad._current_level >= 0
+def is_batched(value: object) -> bool:
+    """As by `torch.autograd.grad(..., is_grads_batched=True)`, which is older than torch.func."""
+    is_tensor = isinstance(value, Tensor) and not torch.compiler.is_compiling()
+    return is_tensor and torch._C._functorch.is_legacy_batchedtensor(value)  # type: ignore[arg-type]
+
+
+def is_opaque(tensor: Tensor) -> bool:
+    """Whether it is of a class that implements operators for itself, and so will not know ours."""
+    kind = type(tensor)
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ and kind.__name__ not in _TRANSPARENT
+
+
+@contextmanager
+def without_values() -> Iterator[Any]:
+    """Tensors made within have a device and a dtype, and no memory. No GPU is needed."""
+    from torch._subclasses import FakeTensorMode
+
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        yield mode
 
 
 try:
-    _is_transformed()
-    in_forward_mode()
+    _UNUSUAL = ~_keys("CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView")
+    is_direct([torch.empty(0, device="cpu")])
+    is_batched(torch.empty(0, device="cpu"))
 except AttributeError as error:
     raise EnvironmentFailure(f"torch {torch.__version__} lacks a name that torch 2.11 to 2.14 have: {error}") from error

@@ -4,12 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from workbench.kernels.precision import widened
+
 
 def cross_entropy(
     logits: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = -100, smoothing: float = 0.0
 ) -> Tensor:
     """One loss for each row."""
-    rows, weight = logits.float().reshape(-1, logits.shape[-1]), None if weight is None else weight.float()
+    rows = widened(logits).reshape(-1, logits.shape[-1])
+    weight = None if weight is None else weight.detach().to(rows.dtype)
     losses = F.cross_entropy(
         rows, target.reshape(-1), weight, ignore_index=ignore_index, reduction="none", label_smoothing=smoothing
     )
@@ -17,7 +20,7 @@ def cross_entropy(
 
 
 def token_log_probs(logits: Tensor, tokens: Tensor, temperature: float, entropy: bool) -> list[Tensor]:
-    log_p = (logits.float() / temperature).log_softmax(-1)
+    log_p = (widened(logits) / temperature).log_softmax(-1)
     chosen = log_p.gather(-1, tokens[..., None]).squeeze(-1)
     if not entropy:
         return [chosen]

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from workbench.kernels.precision import widened
+
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     """One call of `F.layer_norm`, in fp32 if a parameter has another dtype than x.
@@ -11,5 +13,6 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     """
     if x.is_cuda and all(parameter is None or parameter.dtype == x.dtype for parameter in (weight, bias)):
         return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
-    weight, bias = (None if parameter is None else parameter.float() for parameter in (weight, bias))
-    return F.layer_norm(x.float(), x.shape[-1:], weight, bias, eps).to(x.dtype)
+    wide = widened(x)
+    weight, bias = (None if parameter is None else parameter.to(wide.dtype) for parameter in (weight, bias))
+    return F.layer_norm(wide, x.shape[-1:], weight, bias, eps).to(x.dtype)

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from workbench.kernels.precision import widened
+
 
 def rms_norm(
     x: Tensor, weight: Tensor | None, eps: float, weight_offset: float = 0.0, round_first: bool = False
@@ -11,7 +13,8 @@ def rms_norm(
     shape = x.shape[-1:]
     if weight is None or (weight.dtype == x.dtype and not weight_offset and not round_first):
         return F.rms_norm(x, shape, weight, eps)
-    factor = weight.float() + weight_offset if weight_offset else weight
+    factor = widened(weight) + weight_offset if weight_offset else weight
     if round_first:
         return (F.rms_norm(x, shape, None, eps).to(x.dtype) * factor).to(x.dtype)
-    return F.rms_norm(x.float(), shape, factor.float(), eps).to(x.dtype)
+    wide = widened(x)
+    return F.rms_norm(wide, shape, factor.to(wide.dtype), eps).to(x.dtype)

@@ -1,0 +1,77 @@
+"""What a norm of a model computes, and the same on our kernels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.nn.layer_norm import unchecked_layer_norm
+from workbench.nn.operators import ROUTE as RMS_NORM
+
+_DEFAULT_EPS = torch.finfo(torch.float32).eps  # torch.nn.RMSNorm's
+
+
+class Rounding(StrEnum):
+    ONCE = auto()  # to x's dtype, at the end
+    LLAMA = auto()  # before the weight as well, which has x's dtype
+    APART = auto()  # to x's dtype; PyTorch then applies the parameters, in the wider of the two
+    T5 = auto()  # the same, but to the weight's dtype
+    NEVER = auto()  # the result is fp32
+
+
+# The dtypes of x and of the parameters, and the kind of device whose autocast is on, if any.
+Setting = tuple[torch.dtype, torch.dtype, str | None]
+
+
+@dataclass(frozen=True)
+class Formula:
+    is_centred: bool  # LayerNorm, and not RMSNorm
+    shape: tuple[int, ...] | None  # of the trailing dimensions; None is the last one, whatever its size
+    weight: str | None  # the names of the module's attributes
+    bias: str | None
+    eps: str | float  # such a name, or the number itself
+    weight_offset: float = 0.0
+    ranks: tuple[int, ...] = ()  # those of x for which all this holds
+    roundings: Mapping[Setting, Rounding] = field(default_factory=dict)  # where it has one of ours
+
+    def parameters(self, module: Any) -> tuple[Tensor | None, Tensor | None]:
+        weight = getattr(module, self.weight) if self.weight else None
+        return weight, getattr(module, self.bias) if self.bias else None
+
+    def _norm(
+        self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str, round_first: bool = False
+    ) -> Tensor:
+        if not self.is_centred:
+            return RMS_NORM(x, None, weight, eps, self.weight_offset, round_first, kernel)[0]
+        if weight is not None and self.weight_offset:
+            weight = weight.float() + self.weight_offset
+        return unchecked_layer_norm(x, weight, bias, eps, kernel)
+
+    def compute(
+        self, module: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, rounding: Rounding, kernel: str
+    ) -> Tensor:
+        """The caller has checked that the tensors fit each other."""
+        if self.shape and len(self.shape) > 1:
+            weight, bias = (None if each is None else each.flatten() for each in (weight, bias))
+            rows = x.flatten(-len(self.shape))
+            return self._compute_rows(module, rows, weight, bias, rounding, kernel).view(x.shape)
+        return self._compute_rows(module, x, weight, bias, rounding, kernel)
+
+    def _compute_rows(
+        self, module: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, rounding: Rounding, kernel: str
+    ) -> Tensor:
+        eps = getattr(module, self.eps) if isinstance(self.eps, str) else self.eps
+        eps = _DEFAULT_EPS if eps is None else float(eps)
+        if rounding is Rounding.NEVER:
+            return self._norm(x.float(), weight, bias, eps, kernel)
+        if rounding is Rounding.ONCE or rounding is Rounding.LLAMA or weight is None:
+            return self._norm(x, weight, bias, eps, kernel, rounding is Rounding.LLAMA)
+        if rounding is Rounding.APART:
+            normed = self._norm(x, None, None, eps, kernel)
+        else:
+            normed = self._norm(x.float(), None, None, eps, kernel).to(weight.dtype)
+        scaled = normed * (weight + self.weight_offset if self.weight_offset else weight)
+        return scaled if bias is None else scaled + bias
