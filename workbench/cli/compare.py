@@ -9,7 +9,7 @@ from workbench.cli.folders import run_folder
 from workbench.cli.planning import chosen_op, make_plan, own_entries
 from workbench.runs.records import Run
 from workbench.runs.store import RunFile
-from workbench.workers.pool import LocalPool, Pool
+from workbench.workers.pool import LocalPool, Pool, usual_jobs
 from workbench.workers.runner import Progress, Settings, execute, read_outline
 
 
@@ -44,7 +44,8 @@ def conclude(run: Run, folder: Path) -> int:
 
 def _pool(options: Namespace) -> Pool:
     if options.scheduler is None:
-        return LocalPool(options.jobs)
+        # The fixtures of an op's file include its whole shapes, of which the GPU may not hold many at once.
+        return LocalPool(options.jobs or (2 if isinstance(options.op, Path) else usual_jobs()))
     from workbench.workers.cluster import ClusterPool
 
     return ClusterPool(options.scheduler)

@@ -24,7 +24,7 @@ from workbench.runs.case import Case, Kind
 from workbench.runs.records import EAGER_ROLLOUT, GRAPH_ROLLOUT, TRAINING_STEP, UNTIMED, Plan, Study
 from workbench.runs.store import RunFile
 from workbench.workers.cases import ask
-from workbench.workers.pool import LocalPool
+from workbench.workers.pool import LocalPool, usual_jobs
 from workbench.workers.runner import Progress, Settings, execute
 from workbench.workers.worker import Worker
 
@@ -121,7 +121,7 @@ def run(options: Namespace) -> int:
     with RunFile(folder, options.resume, options.overwrite) as file, ExitStack() as resources:
         worker = Worker("workbench.models.service")
         resources.callback(worker.stop)
-        pool = resources.enter_context(closing(LocalPool(options.jobs)))
+        pool = resources.enter_context(closing(LocalPool(options.jobs or usual_jobs())))
         progress = resources.enter_context(progress_display())
 
         description: Description = ask(worker, "describe", request)

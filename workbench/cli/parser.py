@@ -41,7 +41,7 @@ def _add_run_options(parser: ArgumentParser) -> None:
     again.add_argument("--overwrite", action="store_true", help="replace the run in --out")
     add("--timeout", type=values.seconds, default=300.0, metavar="S", help="after which a call has hung (300)")
     add("--max-memory", type=values.size, metavar="SIZE", help="refuse a case that needs more, as in 8GiB")
-    add("--jobs", type=values.number(1, 64, int), default=2, metavar="N", help="processes for the fixtures (2)")
+    add("--jobs", type=values.number(1, 64, int), metavar="N", help="processes for the fixtures (2 to 4)")
 
 
 def _add_op_option(parser: ArgumentParser) -> None:

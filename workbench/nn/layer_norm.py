@@ -10,7 +10,7 @@ from workbench.kernels.layer_norm import pytorch
 from workbench.nn.arguments import check_kernel, check_parameter, check_rows, readable, readable_weight
 from workbench.nn.launch_operator import Operator, wants_gradient
 from workbench.nn.routing import Route
-from workbench.nn.torch_internals import is_transformed
+from workbench.nn.torch_internals import is_jit_tracing, is_transformed
 from workbench.nn.transforms import pull_back_saved
 
 
@@ -90,7 +90,7 @@ ROUTE = Route(FORWARD, _formula, rows=1, tensors=3, keeps_statistics=True)
 
 def unchecked_layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str) -> Tensor:
     # torch.jit.trace runs it again with no gradient, and expects the same call.
-    return ROUTE(x, weight, bias, eps, wants_gradient(x, weight, bias) or torch.jit.is_tracing(), kernel)[0]
+    return ROUTE(x, weight, bias, eps, wants_gradient(x, weight, bias) or is_jit_tracing(), kernel)[0]
 
 
 def layer_norm(

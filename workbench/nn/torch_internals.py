@@ -27,6 +27,10 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_jit_tracing() -> bool:
+    return not torch.compiler.is_compiling() and torch._C._is_tracing()
+
+
 def is_traced() -> bool:
     """By torch.compile, torch.export, make_fx or torch.jit.trace."""
     return (

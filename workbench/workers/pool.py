@@ -28,12 +28,16 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
+def usual_jobs() -> int:
+    return min(4, max(2, len(os.sched_getaffinity(0)) // 4))
+
+
 class LocalPool:
     """Fixtures are mostly compiling or emulating, so several workers share them. A timed case runs alone."""
 
     def __init__(self, jobs: int) -> None:
-        # Each gets its share of the cores.
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, len(os.sched_getaffinity(0)) // jobs))
+        # Fixtures take one thread. A large case takes more, and often runs alone.
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, len(os.sched_getaffinity(0)) // min(jobs, 2)))
         self._workers = [Worker(env={"OMP_NUM_THREADS": threads}) for _ in range(jobs)]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in self._workers:

@@ -58,8 +58,8 @@ class Worker:
         keep = self._resources.enter_context
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *self._checkout()]))
-        # PyTorch's idle threads would spin, which on a busy machine makes a reference tens of times as slow.
-        env = {"OMP_WAIT_POLICY": "passive", **os.environ, "PYTHONPATH": search, **self._env}
+        # PyTorch's idle threads spin for 30 times as long, which on a busy machine slows a reference tenfold or more.
+        env = {"GOMP_SPINCOUNT": "10000", **os.environ, "PYTHONPATH": search, **self._env}
         (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
         self._resources.callback(self._requests.close)
         self._resources.callback(self._replies.close)
