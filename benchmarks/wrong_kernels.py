@@ -60,7 +60,7 @@ def main() -> None:
         "`allclose(atol=1e-2, rtol=1e-2)` on normal 256x4096 inputs passes "
         f"{sum(row[-1] == 'passed' for row in rows)} of them.",
         table(["fault", "written in", "op", "checks that fail", "fixtures failed", "the first", "allclose"], rows),
-        suffix="" if torch.cuda.is_available() else machine_suffix(),
+        suffix=machine_suffix(),
     )
 
 
