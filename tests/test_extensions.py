@@ -19,6 +19,7 @@ from workbench.kernels.loader import load_kernel
 from workbench.kernels.registry import Entry
 from workbench.ops import find_op
 from workbench.ops.shape import Shape
+from workbench.shipping import ship, unpack
 
 EXTENSION = HERE / "extension.cu"
 NORM = find_op("forward")
@@ -162,6 +163,13 @@ def test_a_script_may_try_its_kernel_on_the_default_stream_when_it_is_imported(t
     script = write(tmp_path / "script.py", f"{loads}extension.names_no_stream()\nrms_norm = extension.rms_norm")
     verdict = judge(load_kernel(Entry("", "file", path=str(script)), NORM, ON_GPU), width=40)
     assert (verdict.status, verdict.remarks) == ("pass", ())
+
+
+def test_a_function_of_a_loaded_extension_can_be_sent_to_a_worker(tmp_path):
+    sent = unpack(
+        ship({"kernel": load_once(cuda.project_of(EXTENSION, "", (), NORM), ON_GPU).module.echo}, "k", tmp_path)
+    )
+    assert sent["kernel"]([2])[0] == 3
 
 
 def test_a_function_that_is_not_there_is_named_with_those_that_are():

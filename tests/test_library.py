@@ -107,7 +107,8 @@ def test_auto_takes_two_stages_only_for_a_few_very_wide_rows():
 
 def test_importing_the_library_builds_nothing_and_loads_nothing_of_the_bench(tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "cache"))
-    code = f"import sys; from workbench import {', '.join(set(workbench.__all__) - {'Op'})}; print(*sys.modules)"
+    library = set(workbench.__all__) - {"Op", "assert_correct", "compare", "validate"}
+    code = f"import sys; from workbench import {', '.join(library)}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     parts = {name.split(".")[1] for name in modules if name.startswith("workbench.")}
     # The registry of kernels' names brings the lists of ops and of source files along.

@@ -8,6 +8,7 @@ from workbench.compat.finder import install
 from workbench.import_hooks import after_import
 
 if TYPE_CHECKING:
+    from workbench.api import assert_correct, compare, validate
     from workbench.nn.cross_entropy import cross_entropy, token_log_probs
     from workbench.nn.functional import add_rms_norm, rms_norm
     from workbench.nn.layer_norm import LayerNorm, layer_norm
@@ -21,6 +22,8 @@ __all__ = [
     "Op",
     "RMSNorm",
     "add_rms_norm",
+    "assert_correct",
+    "compare",
     "cross_entropy",
     "layer_norm",
     "log_softmax",
@@ -28,6 +31,7 @@ __all__ = [
     "rms_norm",
     "softmax",
     "token_log_probs",
+    "validate",
 ]
 
 _MODULES = {
@@ -35,6 +39,8 @@ _MODULES = {
     "Op": "ops.description",
     "RMSNorm": "nn.module",
     "add_rms_norm": "nn.functional",
+    "assert_correct": "api",
+    "compare": "api",
     "cross_entropy": "nn.cross_entropy",
     "layer_norm": "nn.layer_norm",
     "log_softmax": "nn.softmax",
@@ -42,6 +48,7 @@ _MODULES = {
     "rms_norm": "nn.functional",
     "softmax": "nn.softmax",
     "token_log_probs": "nn.cross_entropy",
+    "validate": "api",
 }
 
 

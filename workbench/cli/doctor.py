@@ -12,7 +12,7 @@ from workbench.building import toolchain
 _EXTRAS = {
     "the workbench": (
         "pip install .",
-        "torch triton numpy scipy matplotlib tabulate rich ninja filelock psutil xxhash",
+        "torch triton numpy scipy matplotlib tabulate rich ninja filelock psutil xxhash cloudpickle",
     ),
     "--peers": ('pip install -e ".[peers]"', "liger-kernel nvidia-cudnn-frontend"),
     "model and --inputs": ('pip install -e ".[models]"', "transformers safetensors accelerate"),

@@ -82,6 +82,7 @@ def _add_bench_options(parser: ArgumentParser) -> None:
     add("--rounding", type=values.one_of(ROUNDINGS, "rounding"), help=f"{', '.join(ROUNDINGS)} (once)")
     add("--strict", action="store_true", help="a remark fails your kernel")
     add("--sanitize", action="store_true", help="also run under compute-sanitizer's memcheck and racecheck")
+    add("--json", action="store_true", help="print one JSON document in place of the summary")
     add("--scheduler", metavar="ADDRESS", help="spread the cases over a Dask cluster; `local` starts one")
     _add_run_options(parser)
     _add_build_options(parser)

@@ -96,6 +96,7 @@ def _import(path: Path) -> ModuleType | None:
     name = found[1].decode()
     loader = importlib.machinery.ExtensionFileLoader(name, str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
+    module.__file__ = str(path)
     loader.exec_module(module)
     return module
 

@@ -96,6 +96,16 @@ def load_op(path: Path, name: str, backward: bool, options: Options) -> Op:
     return gradient_of(op) if backward else op
 
 
+def names_in_a_file(op: Op) -> dict[str, Any]:
+    """What a file would define to be this op."""
+    pairs = {
+        key: dict(zip(("rtol", "atol"), own, strict=True)) for key, own in op.tolerance.items() if type(own) is tuple
+    }
+    names = {"reference": op.reference, "make_inputs": op.make_inputs, "SHAPES": op.shapes, "DTYPES": op.dtypes}
+    optional = {"TOLERANCE": {**op.tolerance, **pairs}, "FIXTURES": op.extra_fixtures, "KEEP": op.keep}
+    return names | {name: value for name, value in (optional | {"operations": op.operations}).items() if value}
+
+
 def outline_of(op: Op, path: Path, typed: str) -> Outline:
     suite, is_module = Suite(tuple(map(Shape, op.shapes)), tuple(op.dtypes)), isinstance(op.forward, ModuleOp)
     return Outline(

@@ -5,6 +5,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from workbench.building.imports import is_installed
 from workbench.errors import OpError, causes
 
 _ALIASES = {"reference": "Model", "make_inputs": "get_inputs"}  # in KernelBench's form
@@ -31,5 +32,8 @@ def describe_fault(error: BaseException, path: Path, typed: str) -> str:
     text = str(error).strip().partition("\n")[0]
     if isinstance(error, SyntaxError) and not lines:
         lines, text = [error.lineno or 1], error.msg
+    # Or it was in a function that the file took from elsewhere.
+    if not lines and (others := [frame for frame in frames if not is_installed(Path(frame.filename))]):
+        typed, lines = others[-1].filename, [others[-1].lineno]
     callee = "make_inputs" if any(frame.name == "draw_from" for frame in frames) else "reference"
     return f"{typed}:{lines[-1] if lines else place_of(path, callee)}: {type(error).__name__}: {text[:500]}"
