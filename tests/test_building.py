@@ -174,3 +174,20 @@ def test_triton_kernels_compile_for_every_kind_of_layout(size, stride):
         triton_launcher("rmsnorm_two_stage")(x, None, None, 1e-6, 0.0, False)
         triton_launcher("rmsnorm_backward")(x, dense, dense, dense.new_empty(size[-1]), 1e-6, 0.0, True, True)
     assert len(launches) == 6
+
+
+@pytest.mark.parametrize(
+    ("files", "flags"),
+    [
+        ("include/cuda_runtime.h lib64/libcudart.so lib64/libcudart.so.13", []),
+        ("targets/x/include/cuda_runtime.h lib/libcudart.so", ["-isystem{}/targets/x/include"]),
+        ("include/cuda_runtime.h lib/libcudart.so.13", ["-L{}/scratch"]),
+    ],
+    ids=["NVIDIA's", "conda's", "pip's"],
+)
+def test_each_layout_of_the_toolkit_gets_what_torch_would_not_find(tmp_path, files, flags):
+    for name in files.split():
+        write(tmp_path / name, "")
+    nvcc = toolchain.Nvcc(tmp_path, "13.0", ())
+    assert [*nvcc.header_flags(), *nvcc.link_flags(tmp_path / "scratch")] == [flag.format(tmp_path) for flag in flags]
+    assert (tmp_path / "scratch" / "libcudart.so").exists() == ("-L{}/scratch" in flags)

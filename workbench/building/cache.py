@@ -12,6 +12,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from filelock import FileLock
 
 from workbench.building.dependencies import users_files
 from workbench.building.sources import checksum
-from workbench.building.toolchain import require_cxx, require_nvcc
+from workbench.building.toolchain import Nvcc, require_cxx, require_nvcc
 from workbench.errors import BuildFailure, EnvironmentFailure, is_environmental
 from workbench.overrides import environment, overridden
 
@@ -124,7 +125,7 @@ def build_library(recipe: Recipe) -> Path:
             folder.mkdir(exist_ok=True)
             name, place = folder.name.replace("-", "_"), Path(tempfile.mkdtemp(dir=folder))
             try:
-                library = _build(recipe, name, place, nvcc.home if nvcc else None)
+                library = _build(recipe, name, place, nvcc)
                 if recipe.after_linking:
                     recipe.after_linking(library)
             except BuildFailure as error:
@@ -158,7 +159,7 @@ def _read_in_place(folder: Path) -> list[str]:
     return sorted(map(str, users_files(outside)))
 
 
-def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> Path:
+def _build(recipe: Recipe, name: str, folder: Path, nvcc: Nvcc | None) -> Path:
     import ninja
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # its guess at CUDA_HOME is not used
@@ -168,18 +169,23 @@ def _build(recipe: Recipe, name: str, folder: Path, cuda_home: Path | None) -> P
         "PATH": os.pathsep.join([ninja.BIN_DIR, os.environ.get("PATH", os.defpath)]),
         "TORCH_CUDA_ARCH_LIST": " ".join(f"{n[:-1]}.{n[-1]}{'+PTX' * recipe.keeps_ptx}" for n in recipe.architectures),
     }
+    headers, linked = (nvcc.header_flags(), nvcc.link_flags(folder / "runtime")) if nvcc else ([], [])
     try:
         with (
             environment(**variables),
-            overridden(cpp_extension, "CUDA_HOME", cuda_home and str(cuda_home)),
+            overridden(cpp_extension, "CUDA_HOME", nvcc and str(nvcc.home)),
             overridden(torch.ops, "load_library", lambda _: None),  # loading is for the caller to decide
         ):
             inspect.unwrap(cpp_extension.load)(  # not the one that users' files are given
                 name,
                 [str(source) for source in recipe.sources(folder)],
-                extra_cflags=list(recipe.cflags),
+                extra_cflags=[*recipe.cflags, *map(shlex.quote, headers)],
                 extra_cuda_cflags=list(recipe.cuda_cflags),
-                extra_ldflags=["-Wl,--no-undefined"] * (not recipe.binds_late) + recipe.ldflags,
+                extra_ldflags=[
+                    *["-Wl,--no-undefined"] * (not recipe.binds_late),
+                    *map(shlex.quote, linked),
+                    *recipe.ldflags,
+                ],
                 with_cuda=bool(recipe.architectures),
                 build_directory=str(folder),
                 is_python_module=False,

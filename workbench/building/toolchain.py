@@ -23,6 +23,21 @@ class Nvcc:
     def path(self) -> Path:
         return self.home / "bin" / "nvcc"
 
+    def header_flags(self) -> list[str]:
+        """For g++, which torch points at HOME/include alone. conda keeps the headers under targets/."""
+        if (self.home / "include" / "cuda_runtime.h").exists():
+            return []
+        return [f"-isystem{path.parent}" for path in self.home.glob("targets/*/include/cuda_runtime.h")]
+
+    def link_flags(self, scratch: Path) -> list[str]:
+        """torch links with -lcudart, but pip's runtime has no name without a version. So it is given one."""
+        found = sorted(self.home.glob("lib*/libcudart.so*"))
+        if not found or any(path.name == "libcudart.so" for path in found):
+            return []
+        scratch.mkdir()
+        (scratch / "libcudart.so").symlink_to(found[0])
+        return [f"-L{scratch}"]
+
 
 def _output(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False).stdout
