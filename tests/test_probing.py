@@ -2,6 +2,7 @@
 
 import copy
 
+import accelerate
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 
 from tests.helpers import DEVICE, randn
 from tests.test_library_routes import KERNEL, TRANSFORMS
-from workbench import patch
+from workbench import RMSNorm, patch
 from workbench.models.agreement import counting_launches
 from workbench.nn.formulas import Rounding
 from workbench.nn.probing import find_formula
@@ -87,6 +88,35 @@ def test_only_the_calls_that_were_probed_run_on_our_kernel():
     patch(norm, KERNEL)
     others = [[randn(2, 2, 2, 32)], [randn(4, 32), 2.0], [randn(4, 32).double()], [randn(4, 1)]]
     assert [launches(norm, *call) for call in [[randn(4, 32)], *others]] == [1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", [nn.RMSNorm, nn.LayerNorm])
+@pytest.mark.parametrize(
+    "arguments", [(3,), (768, 1e-12), (8192, 1e-5), (64, 0), (64, 1.0), ([4, 8], 1e-6), (64, 1e-6, False)], ids=str
+)
+def test_pytorchs_own_are_taken_whatever_their_arguments(kind, arguments):
+    assert len(find_formula(kind(*arguments)).ranks) == 4
+
+
+@pytest.mark.parametrize(
+    "setting", [accelerate.init_empty_weights, torch._subclasses.FakeTensorMode, torch.inference_mode]
+)
+def test_a_model_may_be_patched_while_it_has_no_values(setting):
+    with setting():
+        assert patch(Mine(llamas)).replaced
+
+
+def test_a_lazy_or_a_scripted_module_does_not_stop_it():
+    result = patch(nn.Sequential(nn.LazyBatchNorm1d(), torch.jit.script(nn.LayerNorm(4)), nn.LayerNorm(4)))
+    assert list(result.replaced) == ["2"] and "not been made" in result.reasons["0"]
+
+
+def test_a_norm_over_channels_is_left_alone():
+    assert patch(nn.GroupNorm(1, 8)).skipped == {"": "GroupNorm"}
+
+
+def test_our_own_modules_keep_their_kernel():
+    assert "ours already" in patch(RMSNorm(8, kernel=KERNEL), "triton_fused").reasons[""]
 
 
 def test_a_later_eps_is_followed():

@@ -18,8 +18,10 @@ _CAUSAL, _MASKED = "ForCausalLMLoss", "ForMaskedLMLoss"
 
 def calls_a_loss_function(module: Any) -> bool:
     """Every model of transformers has one, and many work their loss out by themselves all the same."""
+    if not hasattr(type(module), "loss_function"):
+        return False
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    return hasattr(type(module), "loss_function") and code is not None and "loss_function" in code.co_names
+    return code is not None and "loss_function" in code.co_names
 
 
 def is_cross_entropy(loss: Any) -> bool:

@@ -187,8 +187,8 @@ def patch(model: nn.Module, kernel: str = "auto", *, only: Callable[[nn.Module],
     for name, module in model.named_modules():
         if only and not only(module):
             continue
-        if looks_like_a_norm(module):
-            _patch_norm(name, module, result)
-        elif calls_a_loss_function(module):
+        if calls_a_loss_function(module):
             _patch_loss(name, module, result)
+        elif looks_like_a_norm(module):
+            _patch_norm(name, module, result)
     return result

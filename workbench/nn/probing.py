@@ -6,6 +6,7 @@ What is called is a stand-in with parameters of its own on the CPU. So the modul
 import functools
 import itertools
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,11 +18,12 @@ from torch import Tensor, nn
 
 from workbench.nn.arguments import DTYPES
 from workbench.nn.formulas import Formula, Rounding, Setting
-from workbench.nn.torch_internals import without_values
+from workbench.nn.torch_internals import with_values, without_values
 
 _LEADING = ((6,), (2, 3), (2, 2, 3), (2, 2, 2, 3))  # a module may treat each rank in its own way
 _SCALES = (1.0, 1e-3, 1e3, 1e-6, 30.0, 1e-2)  # of rows; the small ones show eps, and the large ones a clamp
 _USUAL_EPS = (1e-5, 1e-6, 1e-7, 1e-8, 1e-12)
+_EPS, _EPS_TYPES = re.compile(r"(?i)(?<!st)eps"), (float, int, type(None))  # and not `steps`
 _ANY_WIDTH = (96, 50)
 _MOST_ELEMENTS = 1 << 20  # of a row
 _LEAST_ALIKE = 0.98  # of a 16-bit result's elements. Another rounding changes about a quarter.
@@ -40,11 +42,13 @@ def _is_plain(value: Any) -> bool:
 
 
 def _eps_names(attributes: dict[str, Any]) -> list[str]:
-    return [name for name, value in attributes.items() if "eps" in name.lower() and isinstance(value, float | None)]
+    return [name for name, value in attributes.items() if _EPS.search(name) and isinstance(value, _EPS_TYPES)]
 
 
 def looks_like_a_norm(module: nn.Module) -> bool:
     """Nothing else is called, as it might have effects of its own."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return False
     is_named = any("norm" in base.__name__.lower() for base in type(module).__mro__[:-2])
     is_leaf = dict(module.named_children()).keys() <= {"parametrizations"}
     return is_named or (is_leaf and bool(_eps_names(vars(module))))
@@ -62,12 +66,16 @@ class _Subject:
     def of(cls, module: nn.Module) -> "_Subject":
         children: dict[str, Any] = dict(module.named_children())
         names = [*children.pop("parametrizations", ())]
+        if type(module).forward.__module__.startswith("workbench.nn."):
+            raise NoFormula("it is ours already, and has its own `kernel`")
         if children:
             raise NoFormula("it holds other modules")
         own = {name: value for name, value in vars(module).items() if name not in _OF_ANY_MODULE}
         own.update([*vars(module)["_parameters"].items(), *vars(module)["_buffers"].items()])
         own.update({name: getattr(module, name) for name in names})
         tensors = {name: own.pop(name) for name, value in list(own.items()) if isinstance(value, Tensor)}
+        if any(map(nn.parameter.is_lazy, tensors.values())):
+            raise NoFormula("its parameters have not been made yet")
         # ZeRO's third stage keeps a parameter empty between its uses.
         shapes = {name: tuple(getattr(tensor, "ds_shape", tensor.shape)) for name, tensor in tensors.items()}
         kind = next(base for base in type(module).__mro__ if not base.__module__.startswith(_ADDED_BY_PYTORCH))
@@ -78,7 +86,8 @@ class _Subject:
         nn.Module.__init__(module)
         vars(module).update(self.attributes | changed)
         for name, shape in self.shapes.items():
-            setattr(module, name, nn.Parameter((1 + 0.3 * torch.randn(shape, device=device)).to(dtype)))
+            # Not by setattr, which Accelerate may have told to put parameters on the meta device.
+            vars(module)["_parameters"][name] = nn.Parameter((1 + 0.3 * torch.randn(shape, device=device)).to(dtype))
         return module
 
 
@@ -177,11 +186,12 @@ def _roundings(formula: Formula, subject: _Subject) -> Iterator[tuple[Setting, R
 
 def _probe(subject: _Subject) -> Formula | str:
     candidates = list(_candidates(subject))
-    with torch.random.fork_rng([]), torch.device("cpu"), warnings.catch_warnings(action="ignore"):
+    with with_values(), torch.random.fork_rng([]), torch.device("cpu"), warnings.catch_warnings(action="ignore"):
         torch.default_generator.manual_seed(0)
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             for formula in candidates:
-                if ranks := tuple(_ranks(formula, subject)):
+                # On a matrix alone, a norm over channels would pass for one over the last dimension.
+                if max(ranks := tuple(_ranks(formula, subject)), default=0) > len(formula.shape or [0]) + 1:
                     with torch.no_grad():
                         formula = replace(formula, ranks=ranks)
                         return replace(formula, roundings=dict(_roundings(formula, subject)))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from workbench.errors import EnvironmentFailure
 
@@ -67,6 +68,13 @@ def is_opaque(tensor: Tensor) -> bool:
     """Whether it is of a class that implements operators for itself, and so will not know ours."""
     kind = type(tensor)
     return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ and kind.__name__ not in _TRANSPARENT
+
+
+@contextmanager
+def with_values() -> Iterator[None]:
+    """Tensors made within are real, whatever the caller is tracing or faking."""
+    with _disable_current_modes():
+        yield
 
 
 @contextmanager
