@@ -39,13 +39,13 @@ def test_a_crash_an_exit_or_a_hang_costs_one_kernel_its_verdict(cli):
     assert all(is_gone(int(pid)) for pid in Path("pids").read_text().split())
 
 
-def test_ctrl_c_ends_what_has_left_the_workers_group_as_a_compiler_does(tmp_path):
+def test_ctrl_c_ends_what_has_left_the_workers_group_as_a_compiler_does(cli):
     starts = "open('pid', 'w').write(str(subprocess.Popen(['sleep', '600'], process_group=0).pid)); time.sleep(600)"
-    command = [sys.executable, "-m", "workbench", "validate", write(tmp_path / "k.py", doing(starts)), *SMALL]
-    with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)}) as process:
-        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    with start(write("k.py", doing(starts)), *SMALL) as process:
+        wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
         process.send_signal(signal.SIGINT)
-    wait_until(lambda: is_gone(int((tmp_path / "pid").read_text())), 10)
+        process.communicate()
+    wait_until(lambda: is_gone(int(Path("pid").read_text())), 10)
 
 
 def test_a_process_that_dies_after_a_kernel_has_returned_does_not_end_the_run(cli):

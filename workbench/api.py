@@ -1,9 +1,10 @@
 """The bench from Python. The command line parses its words into the same options, and calls `run`."""
 
+from __future__ import annotations
+
 import numbers
 import os
 import re
-import shlex
 import tempfile
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,19 +12,21 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench import errors
 from workbench.cli.folders import run_folder
-from workbench.cli.parser import make_parser
+from workbench.cli.parser import parse
 from workbench.cli.planning import chosen_op, make_plan, own_entries
 from workbench.cli.values import sizes
 from workbench.kernels.registry import BUILT_IN
 from workbench.ops import DEFAULT_OP
-from workbench.reporting.outcome import Outcome
 from workbench.runs.store import RunFile
 from workbench.workers.pool import LocalPool, Pool, usual_jobs
 from workbench.workers.runner import Progress, Settings, execute, read_outline
+
+if TYPE_CHECKING:
+    from workbench.reporting.outcome import Outcome
 
 _FLAGS = {"includes": "-I", "macros": "-D", "nvcc_flags": "--nvcc-flag"}  # the others are named alike
 
@@ -48,6 +51,8 @@ def run(options: Namespace, progress: Progress = lambda *_: None) -> Outcome:
         with closing(_pool(options)) as pool:
             plan = plan or make_plan(options, read_outline(label, op_file, settings, pool))
             finished = execute(plan, settings, pool, file, progress)
+        from workbench.reporting.outcome import Outcome  # it brings SciPy, for which no refusal should wait
+
         return Outcome.of(finished, folder)
 
 
@@ -122,9 +127,7 @@ def _bench(command: str, kernels: Iterable[Any], op: Any, shapes: Any, out: Any,
         folder, shapes = Path(out or temporary).expanduser(), _shapes(shapes)
         words = [*_kernel_words(kernels, folder / "given"), f"--op={_op_word(op, shapes, folder / 'given')}"]
         words += _option_words({"shape": shapes, **options, "out": folder})
-        parsed = make_parser()[1][command].parse_intermixed_args(words)
-        parsed.command, parsed.command_line = command, f"python -m workbench {shlex.join([command, *words])}"
-        outcome = run(parsed)
+        outcome = run(parse([command, *words]))
     if out:
         return outcome
     # A command that names a file which is gone would only mislead.

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.machinery
+import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -125,6 +126,14 @@ class Isolation:
     def calling(self) -> AbstractContextManager[None]:
         self._enter()
         return side_effects.applied(self._changes) if self._changes else nullcontext()
+
+
+def import_extension(name: str, file: str) -> ModuleType:
+    loader = importlib.machinery.ExtensionFileLoader(name, file)
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec is not None
+    loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def import_file(path: Path, setting: Context = nullcontext) -> tuple[ModuleType, Isolation]:

@@ -7,7 +7,7 @@ them. Those of installed libraries travel by name.
 import dis
 import gc
 import hashlib
-import importlib.util
+import importlib
 import io
 import linecache
 import marshal
@@ -26,6 +26,7 @@ from triton.runtime.jit import JITFunction
 
 from workbench.building.imports import is_installed
 from workbench.errors import UsageError
+from workbench.importing import import_extension
 
 _JIT_OPTIONS = "version do_not_specialize do_not_specialize_on_alignment debug noinline launch_metadata"
 _REPEATABLE = 2  # the last version of marshal whose bytes do not depend on reference counts
@@ -43,13 +44,6 @@ def _jit(function: FunctionType, options: Mapping[str, Any]) -> Any:
 
 def _add_globals(kernel: Any, names: Mapping[str, Any]) -> None:
     kernel.fn.__globals__.update(names)
-
-
-def _extension(name: str, file: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
 
 
 def _extension_of(function: BuiltinFunctionType) -> ModuleType | None:
@@ -89,7 +83,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             state = {word: each for word, each in named.items() if word not in unused}
             return _jit, (value.fn, options), state, None, None, _add_globals
         if isinstance(value, ModuleType) and (file := _users_file(value, ".so")):
-            return _extension, (value.__name__, file)
+            return import_extension, (value.__name__, file)
         if isinstance(value, ModuleType) and type(value) is not ModuleType and value.__name__ in sys.modules:
             return importlib.import_module, (value.__name__,)  # such as torch.ops, which is of a class of its own
         if isinstance(value, BuiltinFunctionType) and (home := _extension_of(value)):

@@ -12,7 +12,6 @@ import json
 import logging
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -27,6 +26,7 @@ from filelock import FileLock
 
 from workbench.building.dependencies import users_files
 from workbench.building.sources import checksum
+from workbench.building.staging import quoted
 from workbench.building.toolchain import Nvcc, require_cxx, require_nvcc
 from workbench.errors import BuildFailure, EnvironmentFailure, is_environmental
 from workbench.overrides import environment, overridden
@@ -179,13 +179,9 @@ def _build(recipe: Recipe, name: str, folder: Path, nvcc: Nvcc | None) -> Path:
             inspect.unwrap(cpp_extension.load)(  # not the one that users' files are given
                 name,
                 [str(source) for source in recipe.sources(folder)],
-                extra_cflags=[*recipe.cflags, *map(shlex.quote, headers)],
+                extra_cflags=[*recipe.cflags, *quoted(headers)],
                 extra_cuda_cflags=list(recipe.cuda_cflags),
-                extra_ldflags=[
-                    *["-Wl,--no-undefined"] * (not recipe.binds_late),
-                    *map(shlex.quote, linked),
-                    *recipe.ldflags,
-                ],
+                extra_ldflags=[*["-Wl,--no-undefined"] * (not recipe.binds_late), *quoted(linked), *recipe.ldflags],
                 with_cuda=bool(recipe.architectures),
                 build_directory=str(folder),
                 is_python_module=False,

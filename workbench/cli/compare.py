@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workbench import api
-from workbench.reporting.outcome import Outcome
 from workbench.runs.records import Run
 from workbench.workers.runner import Progress
 
@@ -30,6 +29,8 @@ def progress_display() -> Iterator[Progress]:
 
 def conclude(run: Run, folder: Path) -> int:
     """Draws the report, prints the short answer, and returns the exit status."""
+    from workbench.reporting.outcome import Outcome
+
     print(outcome := Outcome.of(run, folder))
     return outcome.exit_status
 

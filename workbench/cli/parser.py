@@ -1,6 +1,7 @@
 """The commands and their options. This imports nothing heavy, so that --help and mistakes are quick."""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+import shlex
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -145,3 +146,21 @@ def make_parser() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     _add_model_options(command("model", "try the kernels inside a Hugging Face model"))
     command("doctor", "say what is installed, which kernels can run, and how to get the rest")
     return parser, dict(commands.choices)
+
+
+def _joined(arguments: list[str]) -> list[str]:
+    """argparse would take the value of `--nvcc-flag -O2` for an option."""
+    words = iter(arguments)
+    return [f"{word}={next(words, '')}" if word == "--nvcc-flag" else word for word in words]
+
+
+def parse(arguments: list[str]) -> Namespace:
+    """The options of the command that the first word names, with that name and the whole line."""
+    parser, commands = make_parser()
+    if not arguments or arguments[0] not in commands:
+        parser.parse_args(arguments)  # prints the help, or raises
+    # Files may stand between options, which argparse allows only on a parser that has no subcommands.
+    own = commands[arguments[0]]
+    options = (own.parse_args if "--" in arguments else own.parse_intermixed_args)(_joined(arguments[1:]))
+    options.command, options.command_line = arguments[0], f"python -m workbench {shlex.join(arguments)}"
+    return options

@@ -96,7 +96,7 @@ def _formula(
 
 def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     logits, target, weight, _ = ctx.saved_tensors
-    arguments = [logits, target, weight, ctx.ignore_index, ctx.smoothing, ctx.temperature, len(grads) > 2, ""]
+    arguments = [logits, target, weight, ctx.ignore_index, ctx.smoothing, ctx.temperature, len(grads) > 2]
     return pull_back_saved(ROUTE.in_pytorch, arguments, [grads[0], *grads[2:]])[0], *(None,) * 7
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from workbench.nn.layer_norm import unchecked_layer_norm
 from workbench.nn.operators import ROUTE as RMS_NORM
+from workbench.nn.trailing import over_trailing
 
 _DEFAULT_EPS = torch.finfo(torch.float32).eps  # torch.nn.RMSNorm's
 
@@ -55,9 +57,8 @@ class Formula:
     ) -> Tensor:
         """The caller has checked that the tensors fit each other."""
         if self.shape and len(self.shape) > 1:
-            weight, bias = (None if each is None else each.flatten() for each in (weight, bias))
-            rows = x.flatten(-len(self.shape))
-            return self._compute_rows(module, rows, weight, bias, rounding, kernel).view(x.shape)
+            norm = partial(self._compute_rows, module, rounding=rounding, kernel=kernel)
+            return over_trailing(norm, x, self.shape, weight, bias)
         return self._compute_rows(module, x, weight, bias, rounding, kernel)
 
     def _compute_rows(

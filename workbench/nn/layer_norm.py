@@ -11,6 +11,7 @@ from workbench.nn.arguments import check_kernel, check_parameter, check_rows, re
 from workbench.nn.launch_operator import Operator, wants_gradient
 from workbench.nn.routing import Route
 from workbench.nn.torch_internals import is_jit_tracing, is_transformed
+from workbench.nn.trailing import over_trailing
 from workbench.nn.transforms import pull_back_saved
 
 
@@ -79,7 +80,7 @@ def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     """No gradient depends on the bias, so zeros stand for it."""
     x, weight, *_ = ctx.saved_tensors
     bias = x.new_zeros(x.shape[-1:], dtype=torch.float32, requires_grad=not is_transformed()) if ctx.needs_db else None
-    return tuple(pull_back_saved(ROUTE.in_pytorch, [x, weight, bias, ctx.eps, False, ""], grads[:1]))
+    return *pull_back_saved(ROUTE.in_pytorch, [x, weight, bias, ctx.eps, False], grads[:1]), None
 
 
 FORWARD = Operator("layer_norm", _run_forward, _allocate_forward)
@@ -116,12 +117,7 @@ def layer_norm_trailing(
     x: Tensor, shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str
 ) -> Tensor:
     """`layer_norm` over all of the trailing dimensions `shape`."""
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"x has shape {tuple(x.shape)}, which does not end in normalized_shape {shape}")
-    if len(shape) == 1:
-        return layer_norm(x, weight, bias, eps, kernel=kernel)
-    weight, bias = (None if parameter is None else parameter.flatten() for parameter in (weight, bias))
-    return layer_norm(x.flatten(-len(shape)), weight, bias, eps, kernel=kernel).view(x.shape)
+    return over_trailing(lambda rows, w, b: layer_norm(rows, w, b, eps, kernel=kernel), x, shape, weight, bias)
 
 
 torch.fx.wrap("layer_norm_trailing")  # one node of a traced graph

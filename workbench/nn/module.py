@@ -7,18 +7,14 @@ from torch import Tensor
 
 from workbench.nn.arguments import check_options
 from workbench.nn.functional import rms_norm
+from workbench.nn.trailing import over_trailing
 
 
 def norm_trailing(
     x: Tensor, shape: tuple[int, ...], weight: Tensor | None, eps: float | None, **options: Any
 ) -> Tensor:
     """`rms_norm` over all of the trailing dimensions `shape`."""
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"x has shape {tuple(x.shape)}, which does not end in normalized_shape {shape}")
-    if len(shape) == 1:
-        return rms_norm(x, weight, eps, **options)
-    flat_weight = None if weight is None else weight.flatten()
-    return rms_norm(x.flatten(-len(shape)), flat_weight, eps, **options).view(x.shape)
+    return over_trailing(lambda rows, flat: rms_norm(rows, flat, eps, **options), x, shape, weight)
 
 
 torch.fx.wrap("norm_trailing")  # one node of a traced graph

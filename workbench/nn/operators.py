@@ -89,9 +89,7 @@ def _formula(
 
 def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
-    dx, _, dw, *_ = pull_back_saved(
-        ROUTE.in_pytorch, [x, None, weight, ctx.eps, ctx.weight_offset, False, ""], grads[:1]
-    )
+    dx, _, dw, *_ = pull_back_saved(ROUTE.in_pytorch, [x, None, weight, ctx.eps, ctx.weight_offset, False], grads[:1])
     return _gradients(dx + grads[1] if len(grads) > 1 else dx, dw, len(grads) > 1)
 
 

@@ -157,12 +157,13 @@ class Patch:
 
 def _patch_norm(name: str, module: nn.Module, result: Patch) -> None:
     try:
-        _formula_of(module)
+        formula = _formula_of(module)
     except NoFormula as reason:
         result.skipped[name], result.reasons[name] = type(module).__name__, str(reason)
         return
     result.replaced[name] = type(module).__name__
     result._undos.append(partial(set_kernel, module, vars(module).get("workbench_kernel")))
+    vars(module).setdefault("workbench_formula", formula)
     set_kernel(module, result.kernel)
 
 

@@ -176,9 +176,10 @@ def _roundings(formula: Formula, subject: _Subject) -> Iterator[tuple[Setting, R
         if (own != dtype and not subject.shapes) or (rounding := _rounding(formula, module, x)) is None:
             continue
         yield (dtype, own, None), rounding
+        usual = _ours(formula, module, x, rounding).dtype
         for device in ("cpu", "cuda"):
             result = _dtype_under_autocast(subject, x, own, device)
-            if result == _ours(formula, module, x, rounding).dtype:
+            if result == usual:
                 yield (dtype, own, device), rounding
             elif result == torch.float32:
                 yield (dtype, own, device), Rounding.NEVER

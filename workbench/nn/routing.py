@@ -47,18 +47,18 @@ class Route:
 
     def in_pytorch(self, *arguments: Any) -> Sequence[Tensor]:
         with torch.autocast("cuda" if arguments[0].is_cuda else "cpu", enabled=False):
-            return self.formula(*arguments[:-1])
+            return self.formula(*arguments)
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         x, tensors, kernel = arguments[0], arguments[: self.tensors], arguments[-1]
         if kernel == "torch" or (kernel == "auto" and not (x.is_cuda or self.serves_the_cpu)):
-            return self.in_pytorch(*arguments)
+            return self.in_pytorch(*arguments[:-1])
         if is_direct(tensors) and x.dtype != torch.float64:
             return self._results((self.operator.record if wants_gradient(*tensors) else self.operator.run)(*arguments))
 
         found = obstacle(tensors)
         if kernel == "auto" and (found or is_transformed()):
-            return self.in_pytorch(*arguments)
+            return self.in_pytorch(*arguments[:-1])
         if found:
             raise TypeError(f'{kernel} cannot take {found}; kernel="auto" leaves that to PyTorch')
         options = arguments[self.tensors :]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,12 +77,12 @@ def with_values() -> Iterator[None]:
 
 
 @contextmanager
-def without_values() -> Iterator[Any]:
+def without_values() -> Iterator[None]:
     """Tensors made within have a device and a dtype, and no memory. No GPU is needed."""
     from torch._subclasses import FakeTensorMode
 
-    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        yield mode
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        yield
 
 
 try:

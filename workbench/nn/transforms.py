@@ -67,14 +67,14 @@ class Transformed(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.route, *arguments = inputs
+        ctx.route, *arguments, _kernel = inputs
         tensors, ctx.options = arguments[: ctx.route.tensors], arguments[ctx.route.tensors :]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *pull_back(ctx.route.in_pytorch, [*ctx.saved_tensors, *ctx.options], grads)
+        return None, *pull_back(ctx.route.in_pytorch, [*ctx.saved_tensors, *ctx.options], grads), None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, ...]:

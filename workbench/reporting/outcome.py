@@ -3,7 +3,7 @@
 import base64
 import csv
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +22,6 @@ class Outcome:
     results: list[dict[str, str]]  # the rows of results.csv
     report: str  # in markdown, with its chart inside
     folder: Path | None  # None if it was not kept
-    stored: Run = field(compare=False)
 
     @classmethod
     def of(cls, run: Run, folder: Path) -> Self:
@@ -34,7 +33,7 @@ class Outcome:
         with (folder / "results.csv").open(newline="", encoding="utf-8") as file:
             results = list(csv.DictReader(file))
         summary = printable("\n".join([*failure_notes(run, listed=4), *short_answer(run)]))
-        return cls(exit_status(run), summary, results, report, folder, run)
+        return cls(exit_status(run), summary, results, report, folder)
 
     @property
     def passed(self) -> bool:

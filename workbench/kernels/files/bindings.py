@@ -163,15 +163,15 @@ def find_function(
     if (name := _choose(sorted(offered), asked, op, path)) is None:
         return None
     bound, values = offered[name], dict(op.example_inputs().values)
-    if _takes(bound, values) and not (bound.returns or in_place):
-        raise BuildFailure(
-            f"{path.name} has {bound.signature}, which returns nothing; if its results are in its inputs, "
-            f"name each with --mutates, as in --mutates {next(iter(values))}"
-        )
     if not _takes(bound, values):
         raise BuildFailure(
             f"{path.name} has {bound.signature}, but the op calls {op.name}({', '.join(values)}) and needs its result. "
             f"Save this as a .py file, check the order of the arguments, and pass that file:\n"
             f"{_adapter(bound, library, project, op, path)}"
+        )
+    if not (bound.returns or in_place):
+        raise BuildFailure(
+            f"{path.name} has {bound.signature}, which returns nothing; if its results are in its inputs, "
+            f"name each with --mutates, as in --mutates {next(iter(values))}"
         )
     return bound.function

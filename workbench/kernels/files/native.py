@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import importlib.machinery
-import importlib.util
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +15,7 @@ from workbench.building.projects import HALF_OPERATORS, Project, gpu_recipe
 from workbench.emulating import cuda as emulator
 from workbench.emulating.recipes import project_recipe
 from workbench.errors import BuildFailure, EnvironmentFailure
+from workbench.importing import import_extension
 from workbench.kernels.kernel import Misbehaviour
 from workbench.torch_internals import demangle
 
@@ -91,14 +90,8 @@ def _register(handle: ctypes.CDLL, path: Path) -> tuple[tuple[str, ...], str]:
 
 def _import(path: Path) -> ModuleType | None:
     """Under whichever name the source has given it."""
-    if not (found := re.search(rb"\0PyInit_(\w+)\0", path.read_bytes())):
-        return None
-    name = found[1].decode()
-    loader = importlib.machinery.ExtensionFileLoader(name, str(path))
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=str(path)))
-    module.__file__ = str(path)
-    loader.exec_module(module)
-    return module
+    found = re.search(rb"\0PyInit_(\w+)\0", path.read_bytes())
+    return import_extension(found[1].decode(), str(path)) if found else None
 
 
 @functools.cache
