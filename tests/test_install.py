@@ -11,8 +11,8 @@ import pytest
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize(("way", "kernel"), [("wheel", "cuda_fused"), ("git", "triton_fused")])
-def test_compare_runs_from_an_installed_copy(tmp_path, way, kernel):
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_compare_runs_from_an_installed_copy(tmp_path, way):
     def run(*command, **options):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=tmp_path, **options).stdout
 
@@ -42,5 +42,7 @@ def test_compare_runs_from_an_installed_copy(tmp_path, way, kernel):
     ).is_relative_to(site)
     for path in (ROOT / "cuda").rglob("*"):
         assert (site / "workbench" / path.relative_to(ROOT)).exists()
-    arguments = ["compare", "--shape", "4x40", "--dtype", "fp32", "--only", kernel, "--jobs", "1"]
-    assert f"computed: {kernel}" in run(sys.executable, "-m", "workbench", *arguments, env=environment)
+    arguments = ["compare", "--shape", "4x40", "--dtype", "fp32", "--only", "cuda_fused,triton_fused", "--jobs", "1"]
+    assert "Right on every element that they computed: cuda_fused, triton_fused" in run(
+        sys.executable, "-m", "workbench", *arguments, env=environment
+    )

@@ -83,6 +83,17 @@ def test_layer_norms_and_a_masked_loss_unless_the_model_has_its_own(name, losses
     torch.testing.assert_close(logits_and_gradients(model), stock, rtol=1e-4, atol=1e-5)
 
 
+def test_an_unknown_norm_is_left_alone_and_named():
+    class Scaled(torch.nn.RMSNorm):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = torch.nn.Sequential(torch.nn.RMSNorm([2, 8]), Scaled(8), torch.nn.LayerNorm(8)).to(DEVICE)
+    stock, result = model(x := randn(3, 2, 8)), patch(model, "cuda_fused")
+    assert str(result) == "2 norms (RMSNorm, LayerNorm) run on cuda_fused; left alone: Scaled at '1'"
+    torch.testing.assert_close(model(x), stock)
+
+
 def test_patches_nest():
     model = tiny_model("llama")
     with patch(model, "cuda_fused"):
