@@ -9,6 +9,7 @@ import torch
 from tests.helpers import ON_GPU
 from workbench.cli.main import main
 from workbench.runs.store import read_run
+from workbench.workers import turns
 
 # The tests run in several processes already.
 torch.set_num_threads(1)
@@ -24,6 +25,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def waits_for_no_other_process(tmp_path_factory):
+    """No test depends on a time, so none needs the GPU to itself."""
+    turns.FOLDER = tmp_path_factory.mktemp("turns")
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from workbench.kernels.registry import Entry
 from workbench.runs.case import Case
 from workbench.scoring.messages import ALLCLOSE_TRIALS, Topic, TrialKey
 from workbench.scoring.problem import Problem
-from workbench.scoring.turns import Turn, Use
 from workbench.timing.statistics import Times
 from workbench.validation.verdict import Check, Status, Verdict, wrong
 from workbench.workers.job import Fault, NeedsEager, Query
+from workbench.workers.turns import Turn, Use
 from workbench.workers.worker import Tenant, Worker
 
 

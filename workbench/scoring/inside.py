@@ -9,10 +9,10 @@ import torch
 
 from workbench.building.cache import BUILD_WATCHERS
 from workbench.scoring.messages import Topic
-from workbench.scoring.turns import Use
 from workbench.torch_internals import around_each_compilation
 from workbench.workers.bench import ON_GPU
 from workbench.workers.serve import inquire
+from workbench.workers.turns import Use
 
 
 @contextmanager

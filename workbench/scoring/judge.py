@@ -23,9 +23,9 @@ from workbench.scoring.problem import Problem, Rules
 from workbench.scoring.score import Score, feedback
 from workbench.scoring.seats import Seats
 from workbench.scoring.sources import entry_for, write_solution
-from workbench.scoring.turns import Turn
 from workbench.validation.verdict import Status, Verdict
 from workbench.workers.job import Fault
+from workbench.workers.turns import Turn
 from workbench.workers.worker import Worker, ask
 
 TIMEOUT_SECONDS = 120.0

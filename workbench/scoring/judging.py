@@ -10,12 +10,12 @@ from workbench.runs.case import Case, Kind
 from workbench.scoring.candidate import Candidate
 from workbench.scoring.problem import Problem
 from workbench.scoring.score import Score, feedback
-from workbench.scoring.turns import Turn
 from workbench.timing.statistics import BAND, Interval, Times, unpaired_ratio
 from workbench.validation.verdict import FAULTS, Remark, Status, Verdict
 from workbench.workers.alone import as_a_race_check
 from workbench.workers.cases import at_other_sizes
 from workbench.workers.job import Fault
+from workbench.workers.turns import Turn
 
 NewCandidate = Callable[[Problem, Entry, Turn], AbstractContextManager[Candidate]]
 

@@ -15,9 +15,9 @@ from workbench.ops import name_of_file
 from workbench.ops.outline import Options, Outline
 from workbench.runs.case import Case, Kind
 from workbench.scoring.messages import Posed, TrialKey
-from workbench.scoring.turns import Turn, Use
 from workbench.timing.statistics import Times
 from workbench.workers.job import Fault, Job, NeedsEager
+from workbench.workers.turns import Turn, Use
 from workbench.workers.worker import Worker
 
 

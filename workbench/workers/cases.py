@@ -13,6 +13,7 @@ from workbench.validation.verdict import FAULTS, MEANINGS, Check, Failure, Remar
 from workbench.workers.alone import attempt_alone, check_for_races
 from workbench.workers.job import Fault, Job, NeedsEager
 from workbench.workers.sanitizer import sanitize
+from workbench.workers.turns import Turn, Use
 from workbench.workers.worker import Worker, ask, attempt
 
 
@@ -86,14 +87,16 @@ def _strictly(verdict: Verdict, case: Case, job: Job) -> Verdict:
     )
 
 
-def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], record: Record) -> Record:
+def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], record: Record, turn: Turn) -> Record:
     """Adds these kernels' verdicts to the record."""
-    prepared = attempt(worker, "prepare", job, case)
+    with turn.using(Use.SHARED):
+        prepared = attempt(worker, "prepare", job, case)
     if isinstance(prepared, Verdict):
         return replace(record, verdicts=dict.fromkeys((entry.name for entry in entries), prepared))
     (shape, basis), verdicts = prepared, {}
     for entry in entries:
-        verdict = attempt_alone(worker, "validate", job, case, entry, entry=entry)
+        with turn.using(Use.SHARED):
+            verdict = attempt_alone(worker, "validate", job, case, entry, entry=entry)
         if shape != case.shape and verdict.fixtures:
             verdict = replace(verdict, remarks=(*verdict.remarks, Remark.CUT_DOWN))
         if lenient := {Kind.RESIZED: at_other_sizes, Kind.EXTREME: _at_an_extreme}.get(case.kind):
@@ -109,13 +112,17 @@ def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], exc
     record = Record(case, ask(worker, "machine").card, case.shape.rows, {})
     entries = [entry for entry in entries if case.kind != Kind.EMULATED or entry.name in job.with_cuda]
     entering = [entry for entry in entries if entry.name not in excluded]
-    if case.kind == Kind.SANITIZE:
-        record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
-    elif case.kind == Kind.EMULATED:
-        record = replace(record, verdicts={entry.name: check_for_races(worker, job, case, entry) for entry in entering})
-    elif entering:
-        record = _validate(worker, job, case, entering, record)
-    verdicts = {entry.name: excluded.get(entry.name) or record.verdicts[entry.name] for entry in entries}
-    if case.timed and record.card and (samples := _time(worker, job, case, entries, verdicts)):
-        record = replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case, entries))
+    with Turn(ask(worker, "device_id")) as turn:
+        if case.kind == Kind.SANITIZE:
+            with turn.using(Use.SHARED):
+                record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
+        elif case.kind == Kind.EMULATED:
+            record = replace(record, verdicts={e.name: check_for_races(worker, job, case, e) for e in entering})
+        elif entering:
+            record = _validate(worker, job, case, entering, record, turn)
+        verdicts = {entry.name: excluded.get(entry.name) or record.verdicts[entry.name] for entry in entries}
+        if case.timed and record.card:
+            with turn.using(Use.ALONE):
+                if samples := _time(worker, job, case, entries, verdicts):
+                    record = replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case, entries))
     return replace(record, verdicts=verdicts)

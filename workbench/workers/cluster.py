@@ -73,7 +73,7 @@ def _task(name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -
         for a in arguments
     )
     with bench.lock:
-        # Other threads, workers and runs may have the same card. Only one uses it at a time.
+        # Other threads, workers and runs may have the same card. Only one uses it at a time, and so has its memory.
         gpu = ask(bench.worker, "device_id")
         with FileLock(Path(tempfile.gettempdir()) / f"workbench-{gpu}.lock", mode=0o666) if gpu else nullcontext():
             return function(bench.worker, *arguments)

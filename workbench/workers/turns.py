@@ -1,6 +1,6 @@
-"""Who may use the GPU: any number of solutions that are being checked, or one that is being timed.
+"""Who may use the GPU: any number of kernels that are being checked, or the one case that is being timed.
 
-The locks are on files, so they also hold between judges in several processes, and end with a process that is killed.
+The locks are on files, so they hold between all runs and judges of a machine, and end with a process that is killed.
 """
 
 import fcntl
@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Self
+
+FOLDER = Path(tempfile.gettempdir())
 
 
 class Use(IntEnum):
@@ -23,7 +25,7 @@ class Turn:
     """One thread's use of the GPU with this UUID. With no GPU nobody waits."""
 
     def __init__(self, gpu: str | None) -> None:
-        paths = [Path(tempfile.gettempdir(), f"workbench-{gpu}.{name}") for name in ("turns", "queue")] if gpu else []
+        paths = [FOLDER / f"workbench-{gpu}.{name}" for name in ("turns", "queue")] if gpu else []
         # Where another user has made the file, Linux may refuse to open it with O_CREAT.
         self._files = [os.open(path, os.O_RDONLY | os.O_CREAT * (not path.exists()), 0o666) for path in paths]
         self._use = Use.NONE
