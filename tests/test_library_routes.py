@@ -88,6 +88,7 @@ def split(function, x):
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
 def test_a_transform_gives_what_it_gives_for_the_formula(transform, kernel, function):
     ours, formula, values = split(function, randn(3, 8))
+    ours(*values, kernel=kernel)  # which leaves a shortcut
     found = transform(lambda *values: ours(*values, kernel=kernel), *values)
     assert_close(found, transform(formula, *values), rtol=1e-3, atol=1e-4)
 

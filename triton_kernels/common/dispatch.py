@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from workbench.triton_kernels.common.fused import launch_fused
-from workbench.triton_kernels.common.plan import Columns, Plan, cut_columns, make_plan, power_of_two
+from workbench.triton_kernels.common.plan import Columns, Plan, cut_columns, make_plan, new_like, power_of_two
 from workbench.triton_kernels.common.row_op import RowOp
 from workbench.triton_kernels.common.two_stage import MAX_PARTS, launch_reduce, launch_write, make_parts
 
@@ -23,7 +23,7 @@ def plan_fused(columns: Columns) -> Plan:
 
 
 def launch_row_op(op: RowOp, args: Any, x: Tensor, dy: Tensor | None, two_stage: bool) -> Tensor:
-    columns, output = cut_columns(x), x.new_empty(x.shape)
+    columns, output = cut_columns(x), new_like(x)
     if two_stage:
         plan = make_plan(columns, 4, 512)
         parts = make_parts(op, x, min(plan.chunks, MAX_PARTS))

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from workbench.triton_kernels.common.kept import Launch, kept
 from workbench.triton_kernels.common.plan import SIZES, Plan
 from workbench.triton_kernels.common.row import body_tile, edge_tile, take_rows
 from workbench.triton_kernels.common.row_op import RowOp, read_inputs, summarize_packs, write_results
@@ -57,6 +58,7 @@ def fused_kernel(
         op.write_row(args, None, total, row, row < rows)
 
 
-def launch_fused(op: RowOp, args: Any, x: Tensor, dy: Tensor | None, output: Tensor, plan: Plan) -> None:
+@kept(fused_kernel, operands=5)
+def launch_fused(op: RowOp, args: Any, x: Tensor, dy: Tensor | None, output: Tensor, plan: Plan) -> Launch:
     geometry = plan.geometry(x)
-    fused_kernel[(plan.sets(geometry["rows"]),)](op, args, x, dy, output, STREAMS=plan.chunks > 1, **geometry)
+    return (plan.sets(geometry["rows"]),), {"STREAMS": plan.chunks > 1, **geometry}

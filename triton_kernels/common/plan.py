@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from workbench.devices import Device, device_of
@@ -17,6 +18,11 @@ def power_of_two(at_least: int) -> int:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def new_like(x: Tensor) -> Tensor:
+    """It takes the host half as long as `x.new_empty(x.shape)`."""
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def count_multiprocessors(x: Tensor) -> int:
@@ -84,10 +90,13 @@ class Plan:
             "num_warps": self.warps,
         }
 
+    def constants(self, weight: Tensor | None, eps: float, weight_offset: float) -> dict[str, Any]:
+        """Those of a norm."""
+        offset = 1.0 if weight is None else weight_offset
+        return {"inverse_width": 1.0 / self.columns.width, "eps": eps, "WEIGHT_OFFSET": offset}
+
     def arguments(self, x: Tensor, weight: Tensor | None, eps: float, weight_offset: float) -> dict[str, Any]:
-        """The geometry, and the operands of a norm."""
-        operands = {"x": x, "weight": weight, "inverse_width": 1.0 / self.columns.width, "eps": eps}
-        return {**self.geometry(x), **operands, "WEIGHT_OFFSET": 1.0 if weight is None else weight_offset}
+        return {"x": x, "weight": weight, **self.geometry(x), **self.constants(weight, eps, weight_offset)}
 
 
 def make_plan(columns: Columns, packs_in_thread: int, max_packs: int, max_warps: int = 32) -> Plan:

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from workbench.triton_kernels.common.kept import Launch, kept
 from workbench.triton_kernels.common.plan import SIZES, Plan, power_of_two
 from workbench.triton_kernels.common.row import body_tile, edge_tile, row_start, take_rows
 from workbench.triton_kernels.common.row_op import RowOp, read_inputs, summarize_packs, write_results
@@ -89,18 +90,18 @@ def make_parts(op: RowOp, x: Tensor, count: int) -> Tensor:
     return x.new_empty((x.numel() // x.shape[-1], count, op.reduction.floats.value), dtype=torch.float32)
 
 
-def launch_reduce(op: RowOp, args: Any, x: Tensor, dy: Tensor | None, parts: Tensor | None, plan: Plan) -> None:
+@kept(reduce_kernel, operands=5)
+def launch_reduce(op: RowOp, args: Any, x: Tensor, dy: Tensor | None, parts: Tensor | None, plan: Plan) -> Launch:
     geometry, count = plan.geometry(x), 1 if parts is None else parts.shape[1]
-    grid = (plan.sets(geometry["rows"]) * count,)
-    reduce_kernel[grid](op, args, x, dy, parts, count, LOOPS=plan.chunks > count, **geometry)
+    return (plan.sets(geometry["rows"]) * count,), {"count": count, "LOOPS": plan.chunks > count, **geometry}
 
 
+@kept(write_kernel, operands=6)
 def launch_write(
     op: RowOp, args: Any, x: Tensor, dy: Tensor | None, output: Tensor, parts: Tensor | None, plan: Plan
-) -> None:
+) -> Launch:
     geometry, count = plan.geometry(x), 0 if parts is None else parts.shape[1]
-    grid = (plan.sets(geometry["rows"]) * plan.chunks,)
-    write_kernel[grid](op, args, x, dy, output, parts, count, COUNT=power_of_two(count), **geometry)
+    return (plan.sets(geometry["rows"]) * plan.chunks,), {"count": count, "COUNT": power_of_two(count), **geometry}
 
 
 def launch_finish(op: RowOp, args: Any, x: Tensor, parts: Tensor, plan: Plan) -> None:

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from workbench.triton_kernels.common.plan import new_like
 from workbench.triton_kernels.common.row import NORMAL, load, load_x, row_sum, store
 
 
@@ -50,5 +51,4 @@ def write_output(y, tile, values, factor, rstd, ROUND_FIRST: tl.constexpr):
 
 def new_outputs(x: Tensor, residual: Tensor | None) -> list[Tensor]:
     """[y], or with a residual [y, summed]."""
-    y = x.new_empty(x.shape)
-    return [y] if residual is None else [y, residual.new_empty(x.shape)]
+    return [new_like(x)] if residual is None else [new_like(x), new_like(residual)]

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from workbench.triton_kernels.common.kept import Launch, kept
 from workbench.triton_kernels.common.plan import SIZES, Columns, Plan, cut_columns, power_of_two
 from workbench.triton_kernels.common.row import body_tile, edge_tile, load_factor, take_rows
 from workbench.triton_kernels.rms_norm.forward import new_outputs, read_again, read_input, sum_squares, write_output
@@ -73,19 +74,26 @@ def plan_fused(columns: Columns) -> Plan:
     return Plan(columns, packs, 1, {128: 2, 256: 2, 512: 8, 1024: 8, 2048: 16, 4096: 16, 8192: 32}[packs])
 
 
+@kept(fused_kernel, operands=5)
+def _launch(
+    x: Tensor, residual: Tensor | None, weight: Tensor | None, y: Tensor, summed: Tensor | None, eps: float,
+    weight_offset: float, round_first: bool, in_place: bool,
+) -> Launch:  # fmt: skip
+    plan = plan_fused(cut_columns(x))
+    named = plan.geometry(x) | plan.constants(weight, eps, weight_offset)
+    # A thread may have 255 registers, but only 64 in a program of 32 warps.
+    room = plan.elements_per_thread <= (16 if plan.warps == 32 else 32)
+    named |= {"ROUND_FIRST": round_first, "STREAMS": plan.chunks > 1, "ROOM_FOR_WEIGHT": room, "IN_PLACE": in_place}
+    return (plan.sets(named["rows"]),), named
+
+
 def rmsnorm_fused_into(
     x: Tensor, residual: Tensor | None, weight: Tensor | None, eps: float, weight_offset: float, round_first: bool,
     y: Tensor, summed: Tensor | None = None,
 ) -> None:  # fmt: skip
     """y may be x, and summed may be the residual: the very tensor, and no other view of its memory."""
-    plan = plan_fused(cut_columns(x))
-    shared = plan.arguments(x, weight, eps, weight_offset)
-    # A thread may have 255 registers, but only 64 in a program of 32 warps.
-    room = plan.elements_per_thread <= (16 if plan.warps == 32 else 32)
-    fused_kernel[(plan.sets(shared["rows"]),)](
-        residual=residual, y=y, summed=summed, ROUND_FIRST=round_first, STREAMS=plan.chunks > 1, ROOM_FOR_WEIGHT=room,
-        IN_PLACE=y is x or (summed is not None and summed is residual), **shared,
-    )  # fmt: skip
+    in_place = y is x or (summed is not None and summed is residual)
+    _launch(x, residual, weight, y, summed, eps, weight_offset, round_first, in_place)
 
 
 def rmsnorm_fused(

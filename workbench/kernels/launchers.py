@@ -40,7 +40,7 @@ def cuda_launcher(library: str, name: str, on_gpu: bool) -> Launcher:
     """Builds the op's extension if need be. For CPU tensors it is emulated."""
     from workbench.building.extension import extension
 
-    launcher: Launcher = getattr(extension(library, on_gpu), name).default
+    launcher: Launcher = getattr(extension(library, on_gpu), name).default.op  # without its Python wrapper
     return launcher if on_gpu else _one_at_a_time(launcher)
 
 
@@ -48,7 +48,9 @@ def on_device_of_input(launcher: Launcher, on_gpu: bool) -> Launcher:
     """Makes a Triton launcher run on its first argument's GPU, or in the interpreter."""
 
     def launch(x: Tensor, *arguments: Any) -> list[Tensor]:
-        with torch.cuda.device(x.get_device()):  # Triton launches on the current device, wherever x is
+        if x.get_device() == torch.cuda.current_device():  # Triton launches there, wherever x is
+            return launcher(x, *arguments)
+        with torch.cuda.device(x.get_device()):
             return launcher(x, *arguments)
 
     if on_gpu:

@@ -14,7 +14,7 @@ from workbench.models.capture import watching_norms
 from workbench.models.loading import is_masked, log_probabilities
 from workbench.models.norms import norm_op
 from workbench.models.variants import patch_norms, public_variants
-from workbench.nn import layer_norm, operators
+from workbench.nn import layer_norm, operators, shortcuts
 from workbench.overrides import overridden
 from workbench.timing.samples import Series
 
@@ -36,8 +36,12 @@ def counting_launches(op: str = "rms_norm") -> Iterator[Counter[str]]:
 
         return replace(backend, forward=forward)
 
-    with overridden(module, "backend", counted):
-        yield launches
+    shortcuts.forget()  # each holds the launcher that was found at the time
+    try:
+        with overridden(module, "backend", counted):
+            yield launches
+    finally:
+        shortcuts.forget()
 
 
 @torch.no_grad()

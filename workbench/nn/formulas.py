@@ -1,6 +1,6 @@
 """What a norm of a model computes, and the same on our kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import partial
@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.nn.layer_norm import unchecked_layer_norm
+from workbench.nn.layer_norm import ROUTE as LAYER_NORM
+from workbench.nn.layer_norm import layer_norm_arguments
 from workbench.nn.operators import ROUTE as RMS_NORM
+from workbench.nn.routing import Route
+from workbench.nn.shortcuts import take
 from workbench.nn.trailing import over_trailing
 
 _DEFAULT_EPS = torch.finfo(torch.float32).eps  # torch.nn.RMSNorm's
@@ -37,20 +40,37 @@ class Formula:
     eps: str | float  # such a name, or the number itself
     weight_offset: float = 0.0
     ranks: tuple[int, ...] = ()  # those of x for which all this holds
-    roundings: Mapping[Setting, Rounding] = field(default_factory=dict)  # where it has one of ours
+    roundings: Mapping[Setting, Rounding] = field(default_factory=dict, hash=False)  # where it has one of ours
 
     def parameters(self, module: Any) -> tuple[Tensor | None, Tensor | None]:
         weight = getattr(module, self.weight) if self.weight else None
         return weight, getattr(module, self.bias) if self.bias else None
 
-    def _norm(
+    def _call(self, module: Any, bias: Tensor | None, kernel: str) -> tuple[Any, ...]:
+        return self, self._eps(module), kernel, bias is None
+
+    def _eps(self, module: Any) -> float:
+        eps = getattr(module, self.eps) if isinstance(self.eps, str) else self.eps
+        return _DEFAULT_EPS if eps is None else float(eps)
+
+    def shortcut(
+        self, module: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, kernel: str
+    ) -> Sequence[Tensor] | None:
+        """The results, if `compute` has had just such a call."""
+        return take(self._call(module, bias, kernel), (x, weight, bias) if self.is_centred else (x, None, weight))
+
+    def _routed(
         self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str, round_first: bool = False
-    ) -> Tensor:
+    ) -> tuple[Route, tuple[Any, ...]]:
         if not self.is_centred:
-            return RMS_NORM(x, None, weight, eps, self.weight_offset, round_first, kernel)[0]
+            return RMS_NORM, (x, None, weight, eps, self.weight_offset, round_first, kernel)
         if weight is not None and self.weight_offset:
             weight = weight.float() + self.weight_offset
-        return unchecked_layer_norm(x, weight, bias, eps, kernel)
+        return LAYER_NORM, layer_norm_arguments(x, weight, bias, eps, kernel)
+
+    def _norm(self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str) -> Tensor:
+        route, arguments = self._routed(x, weight, bias, eps, kernel)
+        return route(*arguments)[0]
 
     def compute(
         self, module: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, rounding: Rounding, kernel: str
@@ -64,12 +84,14 @@ class Formula:
     def _compute_rows(
         self, module: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, rounding: Rounding, kernel: str
     ) -> Tensor:
-        eps = getattr(module, self.eps) if isinstance(self.eps, str) else self.eps
-        eps = _DEFAULT_EPS if eps is None else float(eps)
+        eps = self._eps(module)
         if rounding is Rounding.NEVER:
             return self._norm(x.float(), weight, bias, eps, kernel)
         if rounding is Rounding.ONCE or rounding is Rounding.LLAMA or weight is None:
-            return self._norm(x, weight, bias, eps, kernel, rounding is Rounding.LLAMA)
+            route, arguments = self._routed(x, weight, bias, eps, kernel, rounding is Rounding.LLAMA)
+            if len(self.shape or ()) > 1 or (self.is_centred and self.weight_offset):  # they are not the module's own
+                return route(*arguments)[0]
+            return route.keeping(self._call(module, bias, kernel), *arguments)[0]
         if rounding is Rounding.APART:
             normed = self._norm(x, None, None, eps, kernel)
         else:

@@ -6,6 +6,7 @@ from torch import Tensor
 from workbench.nn.arguments import check_like, check_options, check_tensors
 from workbench.nn.in_place import Options, add_and_norm_in_place, norm_into
 from workbench.nn.operators import ROUTE
+from workbench.nn.shortcuts import take
 
 
 def _checked(
@@ -53,9 +54,12 @@ def rms_norm(
         rounding: `once`, or `llama` to round to x's dtype before the weight is applied as well.
         out: gets the result, and is returned. It may be x. As in PyTorch, no argument may then require a gradient.
     """
+    call = "rms_norm", eps, kernel, weight_offset, rounding
+    if out is None and (results := take(call, (x, None, weight))):
+        return results[0]
     options = _checked(x, None, weight, eps, kernel, weight_offset, rounding)
     if out is None:
-        return ROUTE(x, None, weight, *options)[0]
+        return ROUTE.keeping(call, x, None, weight, *options)[0]
     check_like("out", out, x)
     norm_into(x, weight, out, options)
     return out
@@ -76,7 +80,10 @@ def add_rms_norm(
     The residual may be fp32 beside a 16-bit x. The first result has x's dtype all the same.
     """
     _require_residual(residual)
-    normed, summed = ROUTE(x, residual, weight, *_checked(x, residual, weight, eps, kernel, weight_offset, rounding))
+    call, tensors = ("add_rms_norm", eps, kernel, weight_offset, rounding), (x, residual, weight)
+    normed, summed = take(call, tensors) or ROUTE.keeping(
+        call, *tensors, *_checked(x, residual, weight, eps, kernel, weight_offset, rounding)
+    )
     return normed, summed
 
 

@@ -10,6 +10,7 @@ from workbench.kernels.layer_norm import pytorch
 from workbench.nn.arguments import check_kernel, check_parameter, check_rows, readable, readable_weight
 from workbench.nn.launch_operator import Operator, wants_gradient
 from workbench.nn.routing import Route
+from workbench.nn.shortcuts import take
 from workbench.nn.torch_internals import is_jit_tracing, is_transformed
 from workbench.nn.trailing import over_trailing
 from workbench.nn.transforms import pull_back_saved
@@ -86,12 +87,14 @@ def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
 FORWARD = Operator("layer_norm", _run_forward, _allocate_forward)
 BACKWARD = Operator("layer_norm_backward", _run_backward, _allocate_backward)
 FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
-ROUTE = Route(FORWARD, _formula, rows=1, tensors=3, keeps_statistics=True)
+ROUTE = Route(FORWARD, _formula, rows=1, tensors=3, keeps_statistics=True, backend=_backend)
 
 
-def unchecked_layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str) -> Tensor:
+def layer_norm_arguments(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, kernel: str
+) -> tuple[Any, ...]:
     # torch.jit.trace runs it again with no gradient, and expects the same call.
-    return ROUTE(x, weight, bias, eps, wants_gradient(x, weight, bias) or is_jit_tracing(), kernel)[0]
+    return x, weight, bias, eps, wants_gradient(x, weight, bias) or is_jit_tracing(), kernel
 
 
 def layer_norm(
@@ -104,13 +107,16 @@ def layer_norm(
     Args:
         kernel: as for `rms_norm`.
     """
+    call = "layer_norm", eps, kernel, bias is None
+    if results := take(call, (x, weight, bias)):
+        return results[0]
     check_rows("x", x)
     check_parameter("weight", weight, "x", x)
     check_parameter("bias", bias, "x", x)
     if not eps >= 0:
         raise ValueError(f"eps is {eps}, but must be 0 or more")
     check_kernel(kernel)
-    return unchecked_layer_norm(x, weight, bias, float(eps), kernel)
+    return ROUTE.keeping(call, *layer_norm_arguments(x, weight, bias, float(eps), kernel))[0]
 
 
 def layer_norm_trailing(

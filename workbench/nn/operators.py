@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 
 from workbench.kernels.rms_norm import pytorch
-from workbench.kernels.rms_norm.backends import backend, choose, takes_mixed_dtypes
+from workbench.kernels.rms_norm.backends import Backend, backend, choose, takes_mixed_dtypes
 from workbench.nn.arguments import readable, readable_weight
 from workbench.nn.launch_operator import Operator
 from workbench.nn.routing import Route
 from workbench.nn.transforms import pull_back_saved
+
+
+def _backend(kernel: str, x: Tensor) -> Backend:
+    return backend(choose(x) if kernel == "auto" else kernel, x.is_cuda)
 
 
 def _narrowed(
@@ -126,4 +130,4 @@ def _differentiate_formula(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
 FORWARD = Operator("rms_norm", run_forward, _forward_outputs)
 BACKWARD = Operator("rms_norm_backward", run_backward, _backward_outputs)
 FORWARD.define_gradient(_save, _differentiate, _differentiate_formula)
-ROUTE = Route(FORWARD, _formula, rows=2, tensors=3)
+ROUTE = Route(FORWARD, _formula, rows=2, tensors=3, backend=_backend)

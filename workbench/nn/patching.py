@@ -32,6 +32,8 @@ def _on_our_kernel(module: Any, x: Any, formula: Formula, kernel: str) -> Tensor
     if not isinstance(x, Tensor) or (kernel == "auto" and not x.is_cuda):
         return None
     weight, bias = formula.parameters(module)
+    if results := formula.shortcut(module, x, weight, bias, kernel):
+        return results[0]
     is_usual = type(x) is Tensor and not x.is_nested and type(weight) in _USUAL and type(bias) in _USUAL
     if is_transformed() or (not is_usual and obstacle((x, weight, bias))):
         return None

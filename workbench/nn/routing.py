@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.kernels.launchers import Backend
 from workbench.nn import sharding
 from workbench.nn.launch_operator import Operator, wants_gradient
+from workbench.nn.memory import is_dense
+from workbench.nn.shortcuts import Launch, keep
 from workbench.nn.torch_internals import is_direct, is_opaque, is_transformed
 from workbench.nn.transforms import Transformed
 
@@ -38,6 +41,26 @@ class Route:
     tensors: int  # how many are tensors, or None in place of one
     keeps_statistics: bool = False  # the operator's second output is for its backward alone
     serves_the_cpu: bool = False  # under `auto`
+    backend: Callable[[str, Tensor], Backend] | None = None  # of a kernel for this x, if calls may be kept
+
+    def _is_for_pytorch(self, x: Tensor, kernel: str) -> bool:
+        return kernel == "torch" or (kernel == "auto" and not (x.is_cuda or self.serves_the_cpu))
+
+    def bare_launch(self, *arguments: Any) -> Launch | None:
+        """What this call comes to, if that is one launcher on these very tensors, with nothing before or after."""
+        x, tensors, kernel = arguments[0], arguments[: self.tensors], arguments[-1]
+        if not self.backend or self._is_for_pytorch(x, kernel) or wants_gradient(*tensors) or not is_direct(tensors):
+            return None
+        is_ready = all(each is None or (each.dtype == x.dtype and is_dense(each)) for each in tensors)
+        if not is_ready or x.dtype == torch.float64 or not x.numel():
+            return None
+        return Launch(self.backend(kernel, x).forward, arguments[self.tensors : -1])
+
+    def keeping(self, call: tuple[Any, ...], *arguments: Any) -> Sequence[Tensor]:
+        """Makes the call, and keeps a shortcut for the next."""
+        results = self(*arguments)
+        keep(call, arguments[: self.tensors], self.bare_launch(*arguments))
+        return results
 
     def launch(self, *arguments: Any) -> Sequence[Tensor]:
         return self._results(self.operator(*arguments))
@@ -51,7 +74,7 @@ class Route:
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         x, tensors, kernel = arguments[0], arguments[: self.tensors], arguments[-1]
-        if kernel == "torch" or (kernel == "auto" and not (x.is_cuda or self.serves_the_cpu)):
+        if self._is_for_pytorch(x, kernel):
             return self.in_pytorch(*arguments[:-1])
         if is_direct(tensors) and x.dtype != torch.float64:
             return self._results((self.operator.record if wants_gradient(*tensors) else self.operator.run)(*arguments))

@@ -1,7 +1,8 @@
 """What the library must know of PyTorch's state, and can learn only from private names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,17 +28,27 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def likeness(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """A test of as many others, in C++: that each has its class, sizes, strides, dtype, device and `requires_grad`.
+
+    It also compares the dispatcher's keys, and so tells a wrapper from a plain tensor, and autocast from none.
+    It aborts the process if it is given a nested tensor.
+    """
+    sizes: Any = [list(each.shape) for each in tensors]
+    strides: Any = [list(each.stride()) for each in tensors]
+    return torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
 def is_jit_tracing() -> bool:
     return not torch.compiler.is_compiling() and torch._C._is_tracing()
 
 
 def is_traced() -> bool:
     """By torch.compile, torch.export, make_fx or torch.jit.trace."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        or torch._C._is_tracing()
-    )
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    has_mode = torch._C._len_torch_dispatch_stack() > 0  # far quicker to ask
+    return has_mode and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def is_direct(arguments: Iterable[object]) -> bool:
@@ -85,5 +96,6 @@ try:
     _UNUSUAL = ~_keys("CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView")
     is_direct([torch.empty(0, device="cpu")])
     is_batched(torch.empty(0, device="cpu"))
+    likeness([])
 except AttributeError as error:
     raise EnvironmentFailure(f"torch {torch.__version__} lacks a name that torch 2.11 to 2.14 have: {error}") from error
