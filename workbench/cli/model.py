@@ -26,6 +26,7 @@ from workbench.runs.records import (
     GRAPH_ROLLOUT,
     MASKED_STEP,
     OBJECTIVE,
+    TIMED_STUDIES,
     TRAINING_STEP,
     UNTIMED,
     Plan,
@@ -34,6 +35,7 @@ from workbench.runs.records import (
 from workbench.runs.store import RunFile
 from workbench.workers.pool import LocalPool, usual_jobs
 from workbench.workers.runner import Progress, Settings, execute
+from workbench.workers.turns import Turn, Use
 from workbench.workers.worker import Worker, ask
 
 INPUTS = "inputs.safetensors"
@@ -98,14 +100,15 @@ def _plan(options: Namespace, description: Description, inputs: Path) -> Plan:
     return Plan(label, options.seed, *choose_kernels(options, [], outline), (*fixtures, *cases), None, str(inputs))
 
 
-def _run_studies(worker: Worker, request: Request, file: RunFile, progress: Progress) -> None:
+def _run_studies(worker: Worker, request: Request, file: RunFile, turn: Turn, progress: Progress) -> None:
     run = file.run
     assert run is not None
 
     def study(name: str, function: str, *arguments: Any) -> None:
         if name not in run.studies:
             progress(name, len(run.records), len(run.header.plan.cases))
-            file.append(ask(worker, function, request, *arguments))
+            with turn.using(Use.ALONE if name in (*TIMED_STUDIES, MASKED_STEP) else Use.SHARED):
+                file.append(ask(worker, function, request, *arguments))
 
     study("prompts", "prompts")
     if exit_status(run) != errors.OK:
@@ -135,19 +138,22 @@ def run(options: Namespace) -> int:
         resources.callback(worker.stop)
         pool = resources.enter_context(closing(LocalPool(options.jobs or usual_jobs())))
         progress = resources.enter_context(progress_display())
+        turn = resources.enter_context(Turn(pool.submit(ask, "device_id").result()))
 
-        description: Description = ask(worker, "describe", request)
+        with turn.using(Use.SHARED):
+            description: Description = ask(worker, "describe", request)
         inputs = folder / INPUTS
         if file.run is None or not inputs.exists():
             resources.enter_context(_provisionally(inputs, file))
-            ask(worker, "record_inputs", request, inputs)
+            with turn.using(Use.SHARED):
+                ask(worker, "record_inputs", request, inputs)
         limits = options.timeout, options.max_memory, options.require_gpu
         settings = Settings(options.command_line, *limits, description.facts, description.weights)
         finished = execute(_plan(options, description, inputs), settings, pool, file, progress)
         if options.save_inputs and options.save_inputs.resolve() != inputs.resolve():
             shutil.copyfile(inputs, options.save_inputs)
         try:
-            _run_studies(worker, request, file, progress)
+            _run_studies(worker, request, file, turn, progress)
         except EnvironmentFailure as error:
             report = write_report(finished, folder)
             if "out of memory" not in str(error):
