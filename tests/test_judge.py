@@ -90,6 +90,18 @@ def test_a_compilers_first_error_comes_back(judge):
     assert len(score.feedback.splitlines()) <= 8
 
 
+def test_feedback_has_the_error_of_a_build_that_the_solution_caught(judge):
+    attempt = """
+from torch.utils.cpp_extension import load_inline
+try:
+    load_inline("mine", "", "__global__ void scale() {}", functions=["scale"])
+except Exception:
+    pass
+"""
+    said = judge.score(PROBLEM, attempt + SHORTCUTS["no kernel"][0]).feedback
+    assert "no_custom_kernel" in said and "mine did not build: `functions` names scale" in said
+
+
 def test_feedback_names_the_check_the_fixture_and_the_place(judge):
     first = judge.score(PROBLEM, solution("y = launch(x, self.weight)\ny[..., -1] += 1\nreturn y")).feedback
     assert "values check fails on fp32 normal" in first and "column" in first

@@ -108,3 +108,7 @@ class Candidate:
 
     def check_for_patches(self) -> None:
         self._call(type(None), "check_for_patches", self._entry, use=Use.NONE)
+
+    def failed_build(self) -> str:
+        message: str = self._call(str, "failed_build", use=Use.NONE)
+        return message

@@ -118,8 +118,9 @@ class Judging:
             self._dtype = case.dtype
             _raise_a_failure(candidate.validate(case, "call_unwatched"))
         candidate.check_for_patches()
+        reason = candidate.failed_build() if Remark.NO_CUSTOM_KERNEL in self._remarks else ""
         self._try_other_sizes(candidate, cases[0])
-        verdict = Verdict(Status.PASS, remarks=tuple(self._remarks))
+        verdict = Verdict(Status.PASS, reason, remarks=tuple(self._remarks))
         return Score(
             Status.PASS, feedback(verdict, speedup=over_eager), verdict.remarks, None, over_eager, over_compiled
         )

@@ -54,6 +54,7 @@ def _lines(verdict: Verdict, dtype: str, speedup: Interval | None) -> Iterator[s
         yield from f"{verdict.status}: {verdict.message}".splitlines()
     elif (remark := Remark.NO_CUSTOM_KERNEL) in verdict.remarks:
         yield f"{remark}: {MEANINGS[remark]}"
+        yield verdict.message
     else:
         yield "pass" + (f": {speedup.mid:.3g} times as fast as the reference" if speedup else "")
         yield from (f"{remark}: {MEANINGS[remark]}" for remark in verdict.remarks)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from workbench.errors import BuildFailure, declines
+from workbench.kernels.files.extensions import FAILED_BUILDS
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.registry import Entry
 from workbench.ops.basis import Basis
@@ -170,6 +171,12 @@ def time(job: Job, case: Case, entry: Entry, posed: Posed, file: str, eager: boo
     (trial,), kernels = _Trials(posed, file).prepared(job, case).trials, {entry.name: _kernel(job, case, entry)}
     samples = bench.time_on(trial, op_of(job, case.options), kernels, eager, job.seed, controls=False)
     return samples.block_us[entry.name]
+
+
+def failed_build(job: Job) -> str:
+    """The first error of an extension that did not build, if there is one."""
+    first = (f"Its extension {name} did not build: {error}" for name, error in FAILED_BUILDS.items())
+    return next(first, "")
 
 
 def check_for_patches(job: Job, entry: Entry) -> None:

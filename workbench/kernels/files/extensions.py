@@ -34,6 +34,7 @@ _loaded: dict[tuple[Project, bool], tuple[list[Path], str, native.Library]] = {}
 # For each kernel, the namespaces of its operators that another kernel had taken first, and those that it got.
 _renamed: dict[Hashable, dict[str, str]] = defaultdict(dict)
 _read: dict[Hashable, dict[Path, None]] = defaultdict(dict)
+FAILED_BUILDS: dict[str, str] = {}  # by the extension's name. A file may have caught the error, and gone on without it
 
 
 class _Setting:
@@ -178,6 +179,9 @@ def _load_inline(asked: dict[str, Any]) -> ModuleType | str:
         _listed(asked["cuda_sources"]),
         not asked["no_implicit_headers"],
     )
+    if asked["functions"] and not "".join(cpp).strip():  # the compiler would take a minute to say so
+        name = _listed(asked["functions"])[0]
+        raise BuildFailure(f"`functions` names {name}, which cpp_sources must declare, and cpp_sources is empty")
     if asked["functions"] is not None:
         form = "torch::wrap_pybind_function({})" if asked["with_pytorch_error_handling"] else "{}"
         bindings = (f'm.def("{name}", {form.format(name)});' for name in dict.fromkeys(_listed(asked["functions"])))
@@ -197,7 +201,11 @@ def _in_place_of(original: Callable[..., Any], ours: Callable[[dict[str, Any]], 
     def loader(*arguments: Any, **named: Any) -> Any:
         asked = signature.bind(*arguments, **named)
         asked.apply_defaults()
-        return original(*arguments, **named) if asked.arguments.get("is_standalone") else ours(asked.arguments)
+        try:
+            return original(*arguments, **named) if asked.arguments.get("is_standalone") else ours(asked.arguments)
+        except BuildFailure as error:
+            FAILED_BUILDS[asked.arguments["name"]] = str(error)
+            raise
 
     return loader
 
