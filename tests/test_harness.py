@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.helpers import DEVICE, doing, write
-from workbench.kernels.loader import load_kernel
+from workbench.kernels.loader import load_kernel, on_the_default_stream
 from workbench.kernels.registry import BUILT_IN
 from workbench.ops import SHORT_LABELS, find_op
 from workbench.ops.shape import Shape
@@ -51,3 +51,15 @@ def test_a_kernel_that_does_nothing_while_it_is_timed_gets_no_time(cli):
     result = cli("compare", "lazy.py", "--only", "torch", *SMALL)
     assert result.status == 1 and "fails the replay check" in result.out
     assert [bool(row["time_us"]) for row in result.rows] == [False, True]
+
+
+@pytest.mark.gpu
+def test_work_on_the_default_stream_keeps_its_place_among_the_benchs_own(side_stream):
+    x = torch.zeros(8, device="cuda")
+    torch.cuda._sleep(10**8)
+    x += 1
+    with on_the_default_stream():
+        x *= 2
+        torch.cuda._sleep(2 * 10**8)
+        x += 3
+    assert x.tolist() == [5] * 8

@@ -90,6 +90,11 @@ def test_a_compilers_first_error_comes_back(judge):
     assert len(score.feedback.splitlines()) <= 8
 
 
+def test_a_solution_runs_with_no_gradient_in_view(judge):
+    score = judge.score(PROBLEM, solution(f"assert not torch.is_grad_enabled()\n{RIGHT}"))
+    assert score.passed, score.feedback
+
+
 def test_feedback_has_the_error_of_a_build_that_the_solution_caught(judge):
     attempt = """
 from torch.utils.cpp_extension import load_inline

@@ -1,11 +1,11 @@
 """Turns an entry of the registry into a kernel that can be called."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
@@ -23,8 +23,14 @@ def built_in_kernels(library: str) -> ModuleType:
     return import_module(f"workbench.kernels.{library}.entries")
 
 
-def on_the_default_stream() -> AbstractContextManager[Any]:
-    return torch.cuda.stream(torch.cuda.default_stream())
+@contextmanager
+def on_the_default_stream() -> Iterator[None]:
+    """After what the current stream has been given, such as the making of the inputs, and before what it gets next."""
+    own, default = torch.cuda.current_stream(), torch.cuda.default_stream()
+    default.wait_stream(own)
+    with torch.cuda.stream(default):
+        yield
+    own.wait_stream(default)
 
 
 def _load_file(entry: Entry, op: Op, on_gpu: bool) -> Kernel:

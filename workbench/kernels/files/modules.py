@@ -147,6 +147,8 @@ class ModuleKernel:
         def call(*arguments: Any) -> Any:
             if any(weight.requires_grad for weight in arguments[count:]):
                 return functional_call(model, as_its_own(arguments[count:]), arguments[:count])
-            return model(*arguments[:count])
+            # What a model has derived from its weights may still want a gradient, and `out=` would refuse that.
+            with torch.set_grad_enabled(any(getattr(each, "requires_grad", False) for each in arguments[:count])):
+                return model(*arguments[:count])
 
         return call
