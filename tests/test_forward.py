@@ -13,7 +13,7 @@ BF16, FP16 = torch.bfloat16, torch.float16
 
 @every_kernel
 @every_dtype
-@pytest.mark.parametrize("width", [1, 7, 33, 128, 769, 4096, 11111])
+@pytest.mark.parametrize("width", [1, 7, 33, 128, 300, 769, 3001, 4096, 11111])
 def test_values_match_fp64(kernel, dtype, width):
     x, weight = randn(5, width, dtype=dtype), randn(width, dtype=dtype)
     assert_right(rms_norm(x, weight, kernel=kernel), x, weight)

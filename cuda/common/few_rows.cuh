@@ -54,10 +54,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) few_rows_kernel(typename Op
 }
 
 inline bool suits_few_rows_kernel(const RowOperands& args, const Plan& plan, int max_warps) {
-  const bool is_contiguous = args.layout.inner_size == 0 && args.layout.inner_stride == args.width;
   const bool is_one_block =
       plan.chunks == 1 && plan.threads >= kWarpSize && plan.threads <= max_warps * kWarpSize;
-  return is_contiguous && is_one_block && !is_ragged(args);
+  return is_contiguous(args) && is_one_block && !is_ragged(args);
 }
 
 template <typename Op, int kPacks, int kParts, int kWarps, bool kFull = false>

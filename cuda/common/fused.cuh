@@ -4,6 +4,7 @@
 // as the width demands. For wider rows than that see streaming.cuh.
 #pragma once
 
+#include "ahead.cuh"
 #include "row_op.cuh"
 
 namespace workbench {
@@ -18,9 +19,10 @@ namespace workbench {
 // leaves almost no branches, as in Triton, which compiles a kernel for each size.
 template <typename Op, int kPacks, int kEdges, bool kEarly, int kThreads>
 __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads)
-    fused_kernel(typename Op::Args args, const Columns columns, int blocks) {
+    fused_kernel(typename Op::Args args, const Columns columns, int blocks, const Ahead ahead) {
   using Share = workbench::Share<typename Op::Element, kPacks, (kEdges > 0), kEdges>;
   if (kThreads) args.layout.inner_size = 0, args.rows = INT64_MAX, blocks = 1;
+  if (kPacks < 4) blocks = 1;  // no row that needs a cluster is given so few
   const Group group = kThreads ? Group{kThreads, 0} : Group{int(blockDim.x), int(threadIdx.y)};
   const Place place = kThreads ? Place{blockIdx.x, 0} : Place::of_block(blockIdx.x, blocks);
   if (blocks > 1) ClusterOf<typename Op::Summary>::open();
@@ -32,6 +34,7 @@ __global__ void __launch_bounds__(kThreads ? kThreads : kMaxThreads)
   decltype(op.load_parameters(share, 0)) early[Share::kSlots];
 #pragma unroll
   for (int s = 0; s < kEarly * Share::kSlots; ++s) early[s] = op.load_parameters(share, s);
+  if (!Op::kReadsDy) ahead.prefetch(args.x);
 
   auto total = group_merge(op, op.summarize(share, inputs), group);
   if (blocks > 1) total = cluster_merge(op, total, place.rank, blocks);
@@ -49,7 +52,7 @@ void launch_fused(const typename Op::Args& args, const Columns& columns, const P
                   const Device& device) {
   const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
   launch_clusters(fused_kernel<Op, kPacks, kEdges, kEarly, kThreads>, grid, plan.block(), plan.chunks, 0,
-                  device.stream, args, columns, plan.chunks);
+                  device.stream, args, columns, plan.chunks, plan_ahead(args, grid.x, Op::kReadsDy, device));
 }
 
 }  // namespace workbench

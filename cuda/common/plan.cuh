@@ -20,7 +20,7 @@ struct Plan {
 };
 
 template <typename Int>
-constexpr Int ceil_div(Int a, int b) {
+constexpr Int ceil_div(Int a, std::common_type_t<Int> b) {
   return (a + b - 1) / b;
 }
 
@@ -52,6 +52,11 @@ inline Walk make_walk(const Columns& columns, int packs, int max_threads, int bl
   const int turns = ceil_div(plan.chunks, max_blocks);
   const int threads = kWarpSize * ceil_div(columns.packs, kWarpSize * packs * turns * max_blocks);
   return {threads, 1, max_blocks, turns};
+}
+
+template <typename Args>
+bool is_contiguous(const Args& args) {
+  return args.layout.inner_size == 0 && args.layout.inner_stride == args.width;
 }
 
 // Whether any row of x, or of the other inputs, starts off a 16-byte boundary.

@@ -45,14 +45,16 @@ struct LayerNorm : RowOp<T, Forward>, Moments {
   }
 };
 
-// Four packs a thread, over which to spread the cost of merging moments. A narrow ragged row takes fewer if
-// that needs no more threads, as it pays for shifting the parameters even in the slots that it leaves empty.
+// Four packs a thread, over which to spread the cost of merging moments. A narrow row takes fewer if
+// that needs no more threads, as an empty slot costs instructions too. So does one that would get four
+// threads, whose accesses would each be half of a cache line.
 //
 // The plan depends on the width and never on the number of rows, so neither do a row's bits.
 inline Plan plan_fused(const Columns& columns, bool may_take_fewer, const Device& device) {
   const bool forms_cluster = columns.packs > 4 * 512 && columns.packs <= device.max_cluster * 4 * 256;
   const Plan plan = make_plan(columns, 4, forms_cluster ? 256 : kMaxThreads, 64);
   if (!may_take_fewer || plan.threads > kWarpSize) return plan;
+  if (plan.threads <= 4) return make_plan(columns, 2, kWarpSize, 64);
   for (const int packs : {2, 3}) {
     if (columns.packs <= packs * plan.threads) return make_plan(columns, packs, kWarpSize, 64);
   }
@@ -76,14 +78,19 @@ void run_fused(const Forward& args, const Columns& columns, const Device& device
   // Parameters of x's own type are the usual case, and the only one that gets more than two instances.
   constexpr bool kIsUsual = std::is_same_v<T, W>;
   const bool ragged = is_ragged(args);
-  const Plan plan = plan_fused(columns, ragged && kIsUsual, device);
+  const Plan plan = plan_fused(columns, kIsUsual, device);
   if (plan.chunks > device.max_cluster) return run_streaming<Op, true>(args, columns, device);
 
   if constexpr (kIsUsual) {
     const bool has_few_rows = args.rows <= 2 * device.multiprocessors && plan.threads > kWarpSize;
     if (has_few_rows && suits_few_rows_kernel(args, plan, 16)) return run_few_rows<Op>(args, plan, device);
-    if (plan.packs == 2) return launch_fused<Op, 2, true, true>(args, columns, plan, device);
-    if (plan.packs == 3) return launch_fused<Op, 3, true, true>(args, columns, plan, device);
+    if (plan.packs < 4) {
+      return with_one_of<2, 3>(plan.packs, [&](auto packs) {
+        constexpr int kPacks = decltype(packs)::value;
+        ragged ? launch_fused<Op, kPacks, true, true>(args, columns, plan, device)
+               : launch_fused<Op, kPacks, false, true>(args, columns, plan, device);
+      });
+    }
     const bool has_instance =
         plan.threads >= kWarpSize && plan.threads <= 512 && (plan.threads & (plan.threads - 1)) == 0;
     if (!ragged && has_instance && plan.chunks == 1 && args.layout.inner_size == 0) {

@@ -145,12 +145,14 @@ __global__ void __launch_bounds__(kThreads, 1)
                 make_pack<T>([&](int i) { return dx[s][i]; }));
     }
   }
+  let_next_launch_start();
   if (dw_parts != nullptr) write_part(own, dw, args.width, dw_parts + int64_t{blockIdx.y} * args.width);
 }
 
 template <typename W>
 __global__ void __launch_bounds__(kSumWarps* kWarpSize)
     weight_kernel(float* dw_parts, int parts, int width, W* dw) {
+  await_earlier_launch();
   sum_parts(dw_parts, parts, width, dw);
 }
 
@@ -200,8 +202,9 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
       });
     });
     if (dw_parts != nullptr) {
-      weight_kernel<<<ceil_div(args.width, kWarpSize), block_for_parts(parts), 0, device.stream>>>(
-          dw_parts, parts, args.width, static_cast<W*>(args.dw));
+      launch_dependent(weight_kernel<W>, ceil_div(args.width, kWarpSize), block_for_parts(parts),
+                       device.has_clusters(), device.stream, dw_parts, parts, args.width,
+                       static_cast<W*>(args.dw));
     }
   });
 }

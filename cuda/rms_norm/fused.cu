@@ -5,6 +5,8 @@
 // wide rows leave it too few blocks: two_stage.cu is for those.
 #include "fused.cuh"
 
+#include "../common/ahead.cuh"
+
 namespace workbench {
 namespace {
 
@@ -13,7 +15,7 @@ namespace {
 // kSimple tells the compiler that no option is in use, which frees registers for a ragged row's weight.
 template <typename T, typename W, int kPacks, bool kRagged, bool kSimple>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    fused_kernel(Forward args, const Columns columns, int blocks) {
+    fused_kernel(Forward args, const Columns columns, int blocks, const Ahead ahead) {
   if (kSimple) args.layout.inner_size = 0, args.weight_offset = kNoOffset, blocks = 1;
   if (kSimple || kPacks > 4) args.residual = nullptr;
   const int chunk = blocks > 1 ? blockIdx.x % blocks : 0;
@@ -23,7 +25,12 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   constexpr bool kRoomForWeight = kSimple || (!kRagged && kPacks <= 4);
   const auto share = Share<T, kPacks, kRagged>::of_row(args, columns, row, chunk);
   auto x = read_input(args, share, row);
-  const auto weight = share.only_if(kRoomForWeight).load_weight(static_cast<const W*>(args.weight));
+  typename decltype(share)::template Values<W> weight;
+#pragma unroll
+  for (int s = 0; s < kRoomForWeight * share.kSlots; ++s) {
+    weight.slot[s] = share.template load_parameter<false>(static_cast<const W*>(args.weight), s);
+  }
+  ahead.prefetch(args.x);
 
   float sum[] = {sum_squares(x.slot)};
   group_sum(sum);
@@ -40,7 +47,13 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
 // The plan depends on the width and never on the number of rows, so neither do a row's bits.
 Plan plan_fused(const Columns& columns, const Device& device, bool can_hold_more) {
-  if (columns.packs <= (columns.edges ? 256 : 128)) return make_plan(columns, 2, 128, 128);
+  if (columns.edges && columns.packs <= 512) {
+    // A ragged row pays for shifting the weight even in the slots that it leaves empty.
+    const Plan three = make_plan(columns, 3, kMaxThreads, 64);
+    const Plan other = make_plan(columns, columns.packs <= 256 ? 2 : 4, kMaxThreads, 128);
+    return 3 * three.threads <= other.packs * other.threads ? three : other;
+  }
+  if (columns.packs <= 128) return make_plan(columns, 2, 128, 128);
   if (columns.packs <= (columns.edges ? 4096 : 2048) || !device.has_clusters()) {
     return make_plan(columns, 4, kMaxThreads, 128);
   }
@@ -65,12 +78,16 @@ void rmsnorm_fused(const Forward& args, const Device& device) {
       plan.chunks == 1 && args.residual == nullptr && args.layout.inner_size == 0 && args.weight_offset == 0;
   const auto launch = [&](auto kernel) {
     const dim3 grid(ceil_div(args.rows, plan.groups) * plan.chunks);
-    launch_clusters(kernel, grid, plan.block(), plan.chunks, 0, device.stream, args, columns, plan.chunks);
+    const Ahead ahead = plan_ahead(args, grid.x, args.residual != nullptr, device);
+    launch_clusters(kernel, grid, plan.block(), plan.chunks, 0, device.stream, args, columns, plan.chunks,
+                    ahead);
   };
   with_types(args, [&](auto t, auto w) {
     using T = decltype(t);
     using W = decltype(w);
     if (plan.packs == 8) return launch(fused_kernel<T, W, 8, false, false>);
+    if (plan.packs == 3)
+      return launch(simple ? fused_kernel<T, W, 3, true, true> : fused_kernel<T, W, 3, true, false>);
     with_one_of<2, 4>(plan.packs, [&](auto packs) {
       with_one_of<false, true>(ragged, [&](auto edges) {
         constexpr int kPacks = decltype(packs)::value;

@@ -67,9 +67,8 @@ void launch(const Forward& args, const Columns& columns, const Plan& plan, const
 }  // namespace
 
 bool launch_plain(const Forward& args, const Columns& columns, const Plan& plan, const Device& device) {
-  const bool is_contiguous = args.layout.inner_size == 0 && args.layout.inner_stride == args.width;
   const bool has_own_weight = args.weight != nullptr && args.fp32_weight == (args.dtype == Dtype::fp32);
-  if (!is_contiguous || !has_own_weight || is_ragged(args, {args.residual})) return false;
+  if (!is_contiguous(args) || !has_own_weight || is_ragged(args, {args.residual})) return false;
   // With more blocks than can run at once, their starts are hidden, and the general kernel is as fast.
   const bool is_small = args.rows * plan.threads <= device.multiprocessors * kMaxThreads;
   // Not so with a residual, where this one stays 1% ahead for as long as its 32-bit offsets reach.

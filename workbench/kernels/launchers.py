@@ -103,7 +103,7 @@ def choose_by_rows(x: Tensor, has_cuda: bool) -> str:
         return f"{language}_fused"
     device, rows = device_of(x), x.numel() // width
     if has_cuda and device.max_cluster > 1:  # a cluster shares the row
-        is_idle = width * x.element_size() > 1 << 20 and rows < 8
+        is_idle = width * x.element_size() > 1 << 20 and rows <= 16
     else:
         is_idle = rows < device.multiprocessors
     return f"{language}_{'two_stage' if is_idle else 'fused'}"
