@@ -1,14 +1,14 @@
-"""Solutions a minute: the judge, and a fresh process for each solution, with as many at once on either side."""
+"""Solutions a minute: the judge, and a fresh process for each solution."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
 from benchmarks.generated import FORMULAS, in_cuda, in_triton, problem, write
 from benchmarks.page import publish, require_gpu
@@ -16,7 +16,6 @@ from workbench.reporting.text import table
 from workbench.scoring.judge import Judge, usual_jobs
 
 SIZE, BLOCKS = 2048, (128, 256, 512, 1024)
-FRESH_BLOCKS = BLOCKS[:2]  # it has no start to spread over more
 
 # What public harnesses do: allclose on five draws, and a hundred timed calls.
 FRESH = """
@@ -56,36 +55,40 @@ def by_the_judge(listed: Sequence[Pair]) -> float:
     return time.perf_counter() - start
 
 
-def in_a_fresh_process(pair: Pair) -> float:
+def in_fresh_processes(listed: Sequence[Pair], at_once: int) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", FRESH, *pair], check=True)
+    with ThreadPoolExecutor(at_once) as threads:
+        list(threads.map(lambda pair: subprocess.run([sys.executable, "-c", FRESH, *pair], check=True), listed))
     return time.perf_counter() - start
 
 
 def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--blocks", type=int, default=len(BLOCKS), help="solutions in each language to each problem")
+    parser.add_argument("--at-once", action="store_true", help="also run the fresh processes as many at once")
+    options, jobs, rows = parser.parse_args(), usual_jobs(), []
     require_gpu()
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(usual_jobs()) as threads:
-        judged = by_the_judge(ours := pairs(Path(folder, "judge"), BLOCKS))
-        start = time.perf_counter()
-        each = list(threads.map(in_a_fresh_process, pairs(Path(folder, "fresh"), FRESH_BLOCKS)))
-        fresh = time.perf_counter() - start
-    ways = {
-        f"the judge, {usual_jobs()} at once": (len(ours), judged),
-        f"a fresh process each, {usual_jobs()} at once": (len(each), fresh),
-        "those processes' times added up, as if in turn": (len(each), sum(each)),
-    }
-    half = len(each) // 2
+
+    def note(way: str, listed: Sequence[Pair], seconds: float) -> None:
+        rows.append([way, len(listed), f"{seconds:.0f}", f"{len(listed) * 60 / seconds:.1f}"])
+        print(*rows[-1], file=sys.stderr)
+
+    with tempfile.TemporaryDirectory() as folder:
+        listed = pairs(Path(folder, "judge"), BLOCKS[: options.blocks])
+        note(f"the judge, {jobs} at once", listed, by_the_judge(listed))
+        # One in each language will do, as these have no start to spread over more.
+        listed = pairs(Path(folder, "in_turn"), BLOCKS[:1])[:: len(FORMULAS)]
+        note("a fresh process each, in turn", listed, in_fresh_processes(listed, 1))
+        if options.at_once:
+            listed = pairs(Path(folder, "at_once"), BLOCKS[:2])
+            note(f"a fresh process each, {jobs} at once", listed, in_fresh_processes(listed, jobs))
     publish(
         "judge_throughput",
         "Solutions a minute",
         f"Right solutions to {len(FORMULAS)} problems of {SIZE}x{SIZE} in fp32, half in Triton and half in CUDA "
         "through load_inline, from empty caches. The judge runs all of its checks, and times one solution at a time. "
-        "The fresh processes try allclose, and do not wait for each other to time.",
-        table(
-            ["way", "solutions", "seconds", "a minute"],
-            [[way, count, f"{seconds:.0f}", f"{count * 60 / seconds:.1f}"] for way, (count, seconds) in ways.items()],
-        ),
-        f"A fresh process took {median(each[:half]):.0f} s for CUDA and {median(each[half:]):.0f} s for Triton.",
+        "A fresh process tries allclose. Several at once would disturb each other's times.",
+        table(["way", "solutions", "seconds", "a minute"], rows),
     )
 
 

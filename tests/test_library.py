@@ -100,7 +100,7 @@ def test_auto_takes_triton_where_cuda_cannot_be_built(monkeypatch):
 
 @pytest.mark.gpu
 def test_auto_takes_two_stages_only_for_a_few_very_wide_rows():
-    shapes = [(1, 16384), (1, 1 << 20), (4096, 1 << 20)]
+    shapes = [(1, 16384), (16, 1 << 20), (4096, 1 << 20)]
     choices = [backends.choose(randn(1, 1).expand(shape)) for shape in shapes]
     assert choices == ["cuda_fused", "cuda_two_stage", "cuda_fused"]
 
