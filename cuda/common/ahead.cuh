@@ -26,7 +26,7 @@ struct Ahead {
   }
 };
 
-// The lead, for each multiprocessor. Much more is evicted before its turn comes.
+// The lead, for each multiprocessor. Half as much gains less, and three times as much can lose.
 constexpr int kLeadBytes = 36 * 1024;
 
 // For x. An op that reads a second input has enough in flight, and would lose a few percent.
