@@ -3,16 +3,21 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
+
+import pytest
 
 from tests.made_up import PASS, make_run
 from workbench.kernels.registry import OURS
 from workbench.ops.shape import Shape
 from workbench.runs.case import Case
 from workbench.runs.records import Record
+from workbench.timing.methods import Uncapturable
 from workbench.validation.verdict import Verdict
+from workbench.workers import bench, serve
 from workbench.workers.cases import run_case
-from workbench.workers.job import Fault, Job
+from workbench.workers.job import Fault, Job, NeedsEager
 from workbench.workers.runner import excluded_from
 
 
@@ -48,25 +53,38 @@ def test_a_cuda_error_that_surfaces_in_anothers_turn_is_put_down_to_its_cause():
     assert "cuda_fused" in record.samples.block_us
 
 
-def test_two_runs_on_one_card_check_together_and_time_alone():
-    both_check, under_way, beside_a_timing = threading.Barrier(2, timeout=60), [], []
+@pytest.mark.parametrize("timed", [False, True])
+def test_two_runs_share_a_card_until_one_has_a_case_to_time(timed):
+    both_check, under_way, most = threading.Barrier(1 if timed else 2, timeout=60), [], []
     samples = next(iter(make_run({"cuda_fused": 10}).records.values())).samples
 
     def call(function, *arguments, timeout=0):
         if function in ("validate", "time"):
             under_way.append(function)
-            if function == "validate":
-                both_check.wait()
+            both_check.wait()
+            most.append(len(under_way))
             time.sleep(0.05)
-            beside_a_timing.extend([len(under_way) - 1] if function == "time" else [])
             under_way.remove(function)
         answers = {"machine": SimpleNamespace(card="Card A"), "device_id": "a", "prepare": (shape(128).shape, None)}
         return (answers | {"validate": PASS, "time": samples}).get(function)
 
     def run(_):
         worker, job = SimpleNamespace(call=call, files=set()), Job("forward", 0, None, 1, {}, {})
-        return run_case(worker, job, shape(128), [OURS["cuda_fused"]], {}).samples
+        return bool(run_case(worker, job, replace(shape(128), timed=timed), [OURS["cuda_fused"]], {}).samples)
 
     with ThreadPoolExecutor(2) as pool:
-        assert all(pool.map(run, range(2)))
-    assert beside_a_timing == [0, 0]
+        assert list(pool.map(run, range(2))) == [timed, timed]
+    assert max(most) == (1 if timed else 2)
+
+
+@pytest.mark.parametrize(("error", "raised"), [("CUDA out of memory", Fault), ("not permitted", NeedsEager)])
+def test_a_capture_that_runs_out_of_memory_is_not_put_down_to_the_kernel(monkeypatch, error, raised):
+    def time_kernels(*_, watch, **__):
+        with watch("mine"):
+            raise Uncapturable(error)
+
+    monkeypatch.setattr(bench, "time_kernels", time_kernels)
+    monkeypatch.setattr(serve, "announce", lambda _: None)
+    with pytest.raises(raised) as found:
+        bench.time_on(SimpleNamespace(inputs=None), None, {}, False, 0)
+    assert raised is NeedsEager or found.value.verdict.status == "environment"

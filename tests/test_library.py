@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import workbench
 from tests.helpers import DEVICE, FUSED, ROOT, assert_right, every_kernel, gradients, randn
 from workbench import RMSNorm, add_rms_norm, rms_norm
+from workbench.kernels.launchers import choose_by_rows
 from workbench.kernels.rms_norm import backends
 from workbench.nn.operators import BACKWARD, FORWARD
 from workbench.validation.comparison import same_bits
@@ -98,11 +99,18 @@ def test_auto_takes_triton_where_cuda_cannot_be_built(monkeypatch):
     assert backends.choose(randn(2, 4096)) == "cuda_fused"
 
 
-@pytest.mark.gpu
-def test_auto_takes_two_stages_only_for_a_few_very_wide_rows():
-    shapes = [(1, 16384), (16, 1 << 20), (4096, 1 << 20)]
-    choices = [backends.choose(randn(1, 1).expand(shape)) for shape in shapes]
-    assert choices == ["cuda_fused", "cuda_two_stage", "cuda_fused"]
+@pytest.mark.parametrize(
+    ("shape", "dtype", "strategy"),
+    [
+        ((1, 16384), torch.float32, "fused"),
+        ((7, 1 << 20), torch.float32, "two_stage"),
+        ((8, 1 << 20), torch.float32, "fused"),
+        ((16, 1 << 20), torch.bfloat16, "two_stage"),
+        ((4096, 1 << 20), torch.bfloat16, "fused"),
+    ],
+)
+def test_auto_takes_two_stages_only_for_a_few_very_wide_rows(shape, dtype, strategy):
+    assert choose_by_rows(torch.empty(1, 1, dtype=dtype).expand(shape), has_cuda=True) == f"cuda_{strategy}"
 
 
 def test_importing_the_library_builds_nothing_and_loads_nothing_of_the_bench(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ import torch
 from workbench.building.cache import BUILD_WATCHERS
 from workbench.building.sources import sha256
 from workbench.building.toolchain import find_tool
-from workbench.errors import EnvironmentFailure, declines
+from workbench.errors import EnvironmentFailure, declines, is_environmental
 from workbench.kernels.conventions import Conventions
 from workbench.kernels.files import c_contract, cuda, python
 from workbench.kernels.kernel import Kernel
@@ -223,6 +223,8 @@ def time_on(
             try:
                 yield
             except Uncapturable as error:
+                if is_environmental(error):
+                    raise
                 if error.left_a_stream_running:
                     detail = "it leaves work running on a stream of its own"
                     raise Fault(name, wrong(Check.STREAM, trial.name, detail), spoils_process=True) from None

@@ -112,7 +112,8 @@ def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], exc
     record = Record(case, ask(worker, "machine").card, case.shape.rows, {})
     entries = [entry for entry in entries if case.kind != Kind.EMULATED or entry.name in job.with_cuda]
     entering = [entry for entry in entries if entry.name not in excluded]
-    with Turn(ask(worker, "device_id")) as turn:
+    # A kernel may tune itself while it is checked, so a timed case has the card from its start.
+    with Turn(ask(worker, "device_id")) as turn, turn.using(Use.ALONE if case.timed else Use.NONE):
         if case.kind == Kind.SANITIZE:
             with turn.using(Use.SHARED):
                 record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
@@ -121,8 +122,6 @@ def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], exc
         elif entering:
             record = _validate(worker, job, case, entering, record, turn)
         verdicts = {entry.name: excluded.get(entry.name) or record.verdicts[entry.name] for entry in entries}
-        if case.timed and record.card:
-            with turn.using(Use.ALONE):
-                if samples := _time(worker, job, case, entries, verdicts):
-                    record = replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case, entries))
+        if case.timed and record.card and (samples := _time(worker, job, case, entries, verdicts)):
+            record = replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case, entries))
     return replace(record, verdicts=verdicts)
