@@ -12,6 +12,7 @@ from tests.kernels.faulty_row_ops import HONEST
 from workbench.cli.parser import make_parser
 from workbench.cli.planning import make_plan
 from workbench.explaining.facts import Target
+from workbench.explaining.triton_launches import triton_launches
 from workbench.kernels.kernel import Kernel
 from workbench.kernels.loader import built_in_kernels, load_kernel
 from workbench.kernels.registry import DEFAULT
@@ -80,3 +81,11 @@ def test_explain_is_given_the_launches_of_the_timed_call(op, launches, monkeypat
     entry, target = replace(DEFAULT["triton_fused"], library=op), Target("90", 132, 227 << 10, "")
     built_in_kernels(op).launch_triton(entry, described, inputs, target)
     assert launched == launches
+
+
+@pytest.mark.parametrize("op", ["rms_norm", "softmax"])
+def test_explain_sees_our_triton_launch_on_a_card_that_has_kept_it(op):
+    described, entry = get_op(op), replace(DEFAULT["triton_fused"], library=op)
+    inputs, target = described.draw(Shape((4, 64)), DTYPES["bf16"], DEVICE), Target("90", 132, 227 << 10, "", "A card")
+    described.bind(load_kernel(entry, described, ON_GPU).function_for(described, inputs), inputs)()
+    assert [each.name for each in triton_launches(entry, described, inputs, target, False)] == ["fused_kernel"]

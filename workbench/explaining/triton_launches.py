@@ -1,4 +1,4 @@
-"""The launches of Triton kernels: watched on a GPU, and otherwise compiled for tensors that do not exist."""
+"""The launches of Triton kernels. A user's are watched on a GPU; the rest are compiled for tensors with no memory."""
 
 import tempfile
 from functools import partial
@@ -27,11 +27,13 @@ def _describe(launch: TritonLaunch, target: Target, with_listings: bool) -> Laun
 
 
 def triton_launches(entry: Entry, op: Op, inputs: Inputs, target: Target, with_listings: bool = True) -> list[Launch]:
-    with recording(None if target.card else target.architecture) as launches, limited_to(target.device):
+    is_watched = target.card and entry.path  # ours would be kept after the first call, and then go unseen
+    with recording(None if is_watched else target.architecture) as launches, limited_to(target.device):
         if entry.path:
             call: Call = op.bind(load_kernel(entry, op, on_gpu=True).function_for(op, inputs), inputs)
         else:
-            call = partial(built_in_kernels(entry.library).launch_triton, entry, op, inputs, target)
+            blank = op.blank_inputs(inputs.shape, inputs.dtype)
+            call = partial(built_in_kernels(entry.library).launch_triton, entry, op, blank, target)
         call()
         launches.clear()  # those were the autotuner's trials too
         call()
