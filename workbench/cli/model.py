@@ -140,12 +140,11 @@ def run(options: Namespace) -> int:
         progress = resources.enter_context(progress_display())
         turn = resources.enter_context(Turn(pool.submit(ask, "device_id").result()))
 
+        inputs = folder / INPUTS
         with turn.using(Use.SHARED):
             description: Description = ask(worker, "describe", request)
-        inputs = folder / INPUTS
-        if file.run is None or not inputs.exists():
-            resources.enter_context(_provisionally(inputs, file))
-            with turn.using(Use.SHARED):
+            if file.run is None or not inputs.exists():
+                resources.enter_context(_provisionally(inputs, file))
                 ask(worker, "record_inputs", request, inputs)
         limits = options.timeout, options.max_memory, options.require_gpu
         settings = Settings(options.command_line, *limits, description.facts, description.weights)

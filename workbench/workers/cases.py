@@ -87,16 +87,14 @@ def _strictly(verdict: Verdict, case: Case, job: Job) -> Verdict:
     )
 
 
-def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], record: Record, turn: Turn) -> Record:
+def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], record: Record) -> Record:
     """Adds these kernels' verdicts to the record."""
-    with turn.using(Use.SHARED):
-        prepared = attempt(worker, "prepare", job, case)
+    prepared = attempt(worker, "prepare", job, case)
     if isinstance(prepared, Verdict):
         return replace(record, verdicts=dict.fromkeys((entry.name for entry in entries), prepared))
     (shape, basis), verdicts = prepared, {}
     for entry in entries:
-        with turn.using(Use.SHARED):
-            verdict = attempt_alone(worker, "validate", job, case, entry, entry=entry)
+        verdict = attempt_alone(worker, "validate", job, case, entry, entry=entry)
         if shape != case.shape and verdict.fixtures:
             verdict = replace(verdict, remarks=(*verdict.remarks, Remark.CUT_DOWN))
         if lenient := {Kind.RESIZED: at_other_sizes, Kind.EXTREME: _at_an_extreme}.get(case.kind):
@@ -107,20 +105,25 @@ def _validate(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], re
     )
 
 
+def _use_of_the_card(case: Case) -> Use:
+    """A kernel may tune itself while it is checked, so a timed case has the card alone from its start."""
+    if case.timed:
+        return Use.ALONE
+    return Use.NONE if case.kind == Kind.EMULATED else Use.SHARED
+
+
 def run_case(worker: Worker, job: Job, case: Case, entries: Sequence[Entry], excluded: Mapping[str, Verdict]) -> Record:
     """`excluded` holds the verdicts of the kernels that an earlier failure keeps out."""
     record = Record(case, ask(worker, "machine").card, case.shape.rows, {})
     entries = [entry for entry in entries if case.kind != Kind.EMULATED or entry.name in job.with_cuda]
     entering = [entry for entry in entries if entry.name not in excluded]
-    # A kernel may tune itself while it is checked, so a timed case has the card from its start.
-    with Turn(ask(worker, "device_id")) as turn, turn.using(Use.ALONE if case.timed else Use.NONE):
+    with Turn(ask(worker, "device_id")) as turn, turn.using(_use_of_the_card(case)):
         if case.kind == Kind.SANITIZE:
-            with turn.using(Use.SHARED):
-                record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
+            record = replace(record, verdicts={entry.name: sanitize(job, case, entry) for entry in entering})
         elif case.kind == Kind.EMULATED:
             record = replace(record, verdicts={e.name: check_for_races(worker, job, case, e) for e in entering})
         elif entering:
-            record = _validate(worker, job, case, entering, record, turn)
+            record = _validate(worker, job, case, entering, record)
         verdicts = {entry.name: excluded.get(entry.name) or record.verdicts[entry.name] for entry in entries}
         if case.timed and record.card and (samples := _time(worker, job, case, entries, verdicts)):
             record = replace(record, samples=samples, auto=ask(worker, "auto_choice", job, case, entries))
