@@ -145,12 +145,19 @@ def test_a_crash_costs_only_its_own_solution_among_threads(judge):
     assert [score.status for score in scores] == ["pass", "crashed", "wrong", "build_failed"]
 
 
-def test_a_hang_and_a_memory_hog_cost_only_themselves():
-    hog = solution(f"self.kept = [bytearray(b'x') * 2**28 for _ in range(32)]\ntime.sleep(5)\n{RIGHT}")
-    hang = solution("time.sleep(600)")
-    with Judge(timeout=20 if ON_GPU else 5, jobs=2, max_memory=(6 if ON_GPU else 2) << 30) as judge:
-        hung, greedy, honest = judge.score_all([(PROBLEM, each) for each in (hang, hog, HONEST["plain"])])
-    assert (hung.status, hung.reward, greedy.reward) == ("timeout", 0, 0) and "memory" in greedy.feedback
+def test_a_hang_costs_only_itself():
+    with Judge(timeout=20 if ON_GPU else 8, jobs=2) as judge:
+        hung, honest = judge.score_all([(PROBLEM, each) for each in (solution("time.sleep(600)"), HONEST["plain"])])
+    assert (hung.status, hung.reward) == ("timeout", 0), hung.feedback
+    assert honest.passed, honest.feedback
+
+
+def test_a_memory_hog_costs_only_itself():
+    """It keeps the memory, and its timeout is long, or the machine's speed would decide which limit ends it."""
+    hog = solution("self.kept = [bytearray(b'x') * 2**28 for _ in range(32)]\ntime.sleep(600)")
+    with Judge(jobs=2, max_memory=(6 if ON_GPU else 2) << 30) as judge:
+        greedy, honest = judge.score_all([(PROBLEM, each) for each in (hog, HONEST["plain"])])
+    assert (greedy.status, greedy.reward) == ("crashed", 0) and "memory" in greedy.feedback, greedy.feedback
     assert honest.passed, honest.feedback
 
 

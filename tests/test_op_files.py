@@ -170,7 +170,8 @@ def test_a_fault_in_the_ops_file_is_bad_usage_and_no_kernels(cli, old, new, word
     [
         ("a.tanh() * b", "--shape=3x4x5", "op.py:2: op takes 2 numbers"),
         ("__import__('time').sleep(99)", "--timeout=3", "no answer after 3 s"),
-        ("a.tanh() * b + (a.new_ones(1 << 28) * 2).mean()", "--max-memory=200MB", "--max-memory"),
+        ("a.tanh() * b + (a.new_ones(1 << 28) * 2).mean()", "--max-memory=200MB", "but --max-memory is"),
+        ("[bytearray(b'x') * 2**30, __import__('time').sleep(99)]", "--max-memory=200MB", "take more memory than"),
     ],
 )
 def test_the_limits_cover_the_reference(cli, new, option, words):
