@@ -46,6 +46,7 @@ def test_ctrl_c_ends_what_has_left_the_workers_group_as_a_compiler_does(cli):
         wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
         process.send_signal(signal.SIGINT)
         process.communicate()
+    assert process.returncode == 130
     wait_until(lambda: is_gone(int(Path("pid").read_text())), 10)
 
 
@@ -71,6 +72,8 @@ def test_a_missing_compiler_is_not_the_kernels_fault(cli, monkeypatch):
 
 
 def start(*arguments, prefix=()):
+    """A script's background job ignores Ctrl-C, and so would all that it starts."""
+    prefix = ["env", "--default-signal=INT", *prefix]
     command = [*prefix, sys.executable, "-m", "workbench", "validate", "--out", "run", "--jobs", "1", *arguments]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
@@ -88,6 +91,7 @@ def test_resume_does_only_what_an_interruption_left(cli, how):
         assert cli("validate", "k.py", *TWO_WIDTHS, "--resume").refused(2, "another run is writing")
         process.send_signal(how)
         assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == (130 if how == signal.SIGINT else -how)
     wait_until(lambda: is_gone(int(Path("pid").read_text())), 20)
     assert len(read_run(Path("run")).records) == 1
 
