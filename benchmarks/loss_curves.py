@@ -17,6 +17,7 @@ from torch.nn.utils import clip_grad_norm_, parameters_to_vector, vector_to_para
 
 from benchmarks.page import FOLDER, publish, require_gpu
 from workbench.models import loading
+from workbench.models.norms import known_norms
 from workbench.models.request import Request
 from workbench.models.training import IGNORED, mask_tokens
 from workbench.nn.patching import patch
@@ -27,12 +28,23 @@ RATE, WARM_UP = 1e-4, 20
 STOCK, AGAIN, PATCHED = "stock", "stock again", "patched"
 
 Variant = Callable[[Any], AbstractContextManager[Any]]
+
+
+def compiled_norms(model: Any) -> AbstractContextManager[Any]:
+    """A stock LayerNorm is PyTorch's fused one already, so only this gives it another kernel."""
+    norms = known_norms(model).values()
+    for norm in norms:
+        norm.forward = torch.compile(norm.forward, fullgraph=True)
+    return patch(model, "torch", only=lambda module: module not in norms)
+
+
 VARIANTS: dict[str, Variant] = {
     STOCK: lambda _: nullcontext(),
     AGAIN: lambda _: nullcontext(),
     "PyTorch's memory-efficient attention": lambda _: sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
     "PyTorch's unfused attention": lambda _: sdpa_kernel(SDPBackend.MATH),
     "PyTorch's fused norm and fp32 loss": lambda model: patch(model, "torch"),
+    "torch.compile's norm and fp32 loss": compiled_norms,
     PATCHED: patch,
 }
 
@@ -85,8 +97,8 @@ def curves(folder: Path, layers: int | None, device: torch.device, steps: int = 
 def verdict(gaps: dict[str, Tensor]) -> str:
     ours = gaps[PATCHED].mean()
     others = [gap.mean() for name, gap in gaps.items() if name not in (AGAIN, PATCHED)]
-    within = sum(bool(ours <= other) for other in others)
-    return f"In the mean, patching moves the curve no more than {within} of the {len(others)} other kernels do."
+    nearer = sum(bool(other < ours) for other in others)
+    return f"In the mean, {nearer} of the {len(others)} other kernels stay nearer to the stock curve than ours do."
 
 
 def save(found: dict[str, Tensor], gaps: dict[str, Tensor], stem: Path) -> None:

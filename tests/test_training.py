@@ -77,3 +77,16 @@ def test_a_loss_curve_falls_and_the_patched_one_follows_it():
     stock, patched = found.values()
     assert stock[-1] < stock[0]
     assert_close(patched, stock, rtol=0, atol=1e-3)
+
+
+def test_the_compiled_yardstick_changes_every_norm_of_bert_and_its_loss(monkeypatch):
+    model, compiled = tiny_model("bert"), []
+    monkeypatch.setattr(torch, "compile", lambda forward, **_: compiled.append(forward.__self__) or forward)
+    with loss_curves.compiled_norms(model) as patched:
+        assert patched.losses and not patched.replaced
+    assert compiled == [each for each in model.modules() if isinstance(each, torch.nn.LayerNorm)]
+
+
+def test_the_verdict_on_loss_curves_counts_the_other_kernels_that_stay_nearer():
+    gaps = {loss_curves.AGAIN: 0.0, "nearer": 1.0, "level": 2.0, "further": 3.0, loss_curves.PATCHED: 2.0}
+    assert "1 of the 3 other" in loss_curves.verdict({name: torch.tensor(gap) for name, gap in gaps.items()})
