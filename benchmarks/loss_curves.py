@@ -2,8 +2,8 @@
 
 import csv
 from argparse import ArgumentParser
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -20,8 +20,10 @@ from workbench.models import loading
 from workbench.models.norms import known_norms
 from workbench.models.request import Request
 from workbench.models.training import IGNORED, mask_tokens
-from workbench.nn.patching import patch
+from workbench.models.variants import with_forwards
+from workbench.nn.patching import Patch, patch
 from workbench.reporting.text import table
+from workbench.torch_internals import compile_for_each_shape
 
 STEPS, SEEDS, BATCH, TOKENS = 100, 3, 8, 256
 RATE, WARM_UP = 1e-4, 20
@@ -30,12 +32,12 @@ STOCK, AGAIN, PATCHED = "stock", "stock again", "patched"
 Variant = Callable[[Any], AbstractContextManager[Any]]
 
 
-def compiled_norms(model: Any) -> AbstractContextManager[Any]:
+@contextmanager
+def compiled_norms(model: Any) -> Iterator[Patch]:
     """A stock LayerNorm is PyTorch's fused one already, so only this gives it another kernel."""
-    norms = known_norms(model).values()
-    for norm in norms:
-        norm.forward = torch.compile(norm.forward, fullgraph=True)
-    return patch(model, "torch", only=lambda module: module not in norms)
+    forwards = {norm: compile_for_each_shape(norm.forward) for norm in known_norms(model).values()}
+    with with_forwards(forwards), patch(model, "torch", only=lambda module: module not in forwards) as patched:
+        yield patched
 
 
 VARIANTS: dict[str, Variant] = {

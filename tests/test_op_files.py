@@ -79,8 +79,7 @@ def test_a_maximum_passes_unless_zeros_fill_its_tile(cli):
 
 
 def test_triton_that_the_interpreter_alone_would_refuse_passes(cli):
-    op = "import torch\nSHAPES, DTYPES = [(16, 16)], ['bf16']\ndef reference(x):\n    return x * 2\n"
-    op += "def make_inputs(shape, dtype, device):\n    return [torch.randn(shape, dtype=dtype, device=device)]"
+    op = ROW_MAX.replace("(64, 1000)", "(16, 16)").replace("fp32", "bf16").replace("torch.max(a, -1)", "a * 2")
     variants = "from tests.kernels.idioms import IDIOMS, double\n"
     variants += "KERNELS = {str(i): lambda x, name=name: double(x, name) for i, name in enumerate(IDIOMS)}"
     source = f"import sys\nsys.path.append({str(ROOT)!r})\n{variants}"
@@ -110,8 +109,7 @@ def test_attention_is_emulated_on_several_tiles_of_its_own_head_size(tmp_path):
 
 @pytest.mark.skipif(ON_GPU, reason="there all fixtures have the full length")
 def test_a_fault_that_shows_only_at_full_length_is_put_down_to_the_shape(cli):
-    op = "import torch\nSHAPES, DTYPES = [(512, 2048)], ['fp32']\ndef reference(x):\n    return x.sum(1)\n"
-    op += "def make_inputs(shape, dtype, device):\n    return [torch.randn(shape, dtype=dtype, device=device)]"
+    op = ROW_MAX.replace("(64, 1000)", "(512, 2048)").replace("torch.max(a, -1)", "a.sum(1)")
     said = cli("validate", "--op", write("op.py", op), write("k.py", "def op(x):\n    return x[:, :2040].sum(1)")).out
     assert "fails the values check" in said and "likely cause: the shape" in said and "--serves" not in said
 
