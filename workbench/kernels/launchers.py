@@ -40,7 +40,9 @@ def cuda_launcher(library: str, name: str, on_gpu: bool) -> Launcher:
     """Builds the op's extension if need be. For CPU tensors it is emulated."""
     from workbench.building.extension import extension
 
-    launcher: Launcher = getattr(extension(library, on_gpu), name).default.op  # without its Python wrapper
+    # Without the Python around an operator, and without its search for a __torch_function__.
+    handle = getattr(extension(library, on_gpu), name).default._handle
+    launcher: Launcher = functools.partial(torch._C._dispatch_call_boxed, handle)
     return launcher if on_gpu else _one_at_a_time(launcher)
 
 

@@ -31,7 +31,7 @@ class Rounding(StrEnum):
 Setting = tuple[torch.dtype, torch.dtype, str | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # part of each call's key, where its address is the quickest to hash
 class Formula:
     is_centred: bool  # LayerNorm, and not RMSNorm
     shape: tuple[int, ...] | None  # of the trailing dimensions; None is the last one, whatever its size
@@ -40,7 +40,7 @@ class Formula:
     eps: str | float  # such a name, or the number itself
     weight_offset: float = 0.0
     ranks: tuple[int, ...] = ()  # those of x for which all this holds
-    roundings: Mapping[Setting, Rounding] = field(default_factory=dict, hash=False)  # where it has one of ours
+    roundings: Mapping[Setting, Rounding] = field(default_factory=dict)  # where it has one of ours
 
     def parameters(self, module: Any) -> tuple[Tensor | None, Tensor | None]:
         weight = getattr(module, self.weight) if self.weight else None

@@ -6,11 +6,10 @@ Those take the host longer than the launch itself, and decoding makes the same f
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
-from workbench.nn.torch_internals import is_traced, is_transformed, likeness
+from workbench.nn.torch_internals import is_observed, likeness
 
 MAX_KEPT = 1024
 _PLAIN = (Tensor, Parameter)
@@ -25,30 +24,22 @@ _KEPT: dict[Hashable, tuple[Callable[..., bool], Launch]] = {}
 forget = _KEPT.clear
 
 
-def _key(call: Hashable, given: Sequence[Tensor]) -> Hashable:
-    return call, len(given), given[0].shape, given[0].dtype, torch.is_grad_enabled()
-
-
 def take(call: Hashable, tensors: tuple[Any, ...]) -> Sequence[Tensor] | None:
     """The results, if such a call was kept. `call` has all the options, and tells which tensors are None."""
-    if is_traced() or is_transformed() or tensors[0] is None:
+    if is_observed():
         return None
     given = []
-    for each in tensors:
-        if each is not None:
-            if type(each) not in _PLAIN or each.is_nested:
-                return None
-            given.append(each)
     try:
-        is_alike, (launcher, options) = _KEPT[_key(call, given)]
-    except (KeyError, TypeError):  # the second is for a bad argument, which the checks will name
+        for each in tensors:
+            if each is not None:
+                if type(each) not in _PLAIN or each.is_nested or each.data_ptr() % 16:
+                    return None
+                given.append(each)
+        x = tensors[0]
+        is_alike, (launcher, options) = _KEPT[call, len(given), x.shape, x.dtype, is_grad_enabled()]
+    except (KeyError, RuntimeError, AttributeError, TypeError):  # also a tensor with no address, or a bad argument
         return None
-    if not is_alike(*given):
-        return None
-    for each in given:
-        if each.data_ptr() % 16:
-            return None
-    return launcher(*tensors, *options)
+    return launcher(*tensors, *options) if is_alike(*given) else None
 
 
 def keep(call: tuple[Any, ...], tensors: tuple[Any, ...], launch: Launch | None) -> None:
@@ -58,4 +49,4 @@ def keep(call: tuple[Any, ...], tensors: tuple[Any, ...], launch: Launch | None)
     if len(_KEPT) >= MAX_KEPT:
         forget()
     given = [each for each in tensors if each is not None]
-    _KEPT[_key(call, given)] = likeness(given), launch
+    _KEPT[call, len(given), given[0].shape, given[0].dtype, is_grad_enabled()] = likeness(given), launch

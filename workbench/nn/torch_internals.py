@@ -31,7 +31,8 @@ def is_transformed() -> bool:
 def likeness(tensors: Sequence[Tensor]) -> Callable[..., bool]:
     """A test of as many others, in C++: that each has its class, sizes, strides, dtype, device and `requires_grad`.
 
-    It also compares the dispatcher's keys, and so tells a wrapper from a plain tensor, and autocast from none.
+    It also compares the dispatcher's keys, and so tells a wrapper from a plain tensor, autocast from none, and
+    torch.func at work from its absence.
     It aborts the process if it is given a nested tensor.
     """
     sizes: Any = [list(each.shape) for each in tensors]
@@ -49,6 +50,13 @@ def is_traced() -> bool:
         return True
     has_mode = torch._C._len_torch_dispatch_stack() > 0  # far quicker to ask
     return has_mode and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def is_observed() -> bool:
+    """Whether a tracer, a dispatch mode or forward-mode AD may want to see a call. That is quicker than to ask which."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 or forward_ad._current_level >= 0
 
 
 def is_direct(arguments: Iterable[object]) -> bool:
