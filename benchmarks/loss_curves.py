@@ -22,10 +22,11 @@ from workbench.models.request import Request
 from workbench.models.training import IGNORED, mask_tokens
 from workbench.models.variants import with_forwards
 from workbench.nn.patching import Patch, patch
-from workbench.reporting.text import table
+from workbench.reporting.text import spread, table
+from workbench.timing.statistics import ratio
 from workbench.torch_internals import compile_for_each_shape
 
-STEPS, SEEDS, BATCH, TOKENS = 100, 3, 8, 256
+STEPS, BATCH, TOKENS = 100, 8, 256
 RATE, WARM_UP = 1e-4, 20
 STOCK, AGAIN, PATCHED = "stock", "stock again", "patched"
 
@@ -84,15 +85,15 @@ def curve(model: Any, data: list[tuple[Tensor, Tensor]]) -> Tensor:
     return torch.stack(losses).cpu()
 
 
-def curves(folder: Path, layers: int | None, device: torch.device, steps: int = STEPS) -> dict[str, Tensor]:
+def curves(folder: Path, layers: int | None, seeds: int, device: torch.device) -> dict[str, Tensor]:
     """[seed, step] for each variant. A seed sets the weights and the data. Dropout is off: its masks would differ."""
     found: dict[str, list[Tensor]] = {name: [] for name in VARIANTS}
     for name, variant in VARIANTS.items():
-        for seed in range(SEEDS):
+        for seed in range(seeds):
             request = Request(str(folder), (), "bf16", True, layers, BATCH, TOKENS, seed)
             model = loading.load_model(folder, loading.read_config(folder, request), request, device)
             with variant(model):
-                found[name].append(curve(model, batches(model, steps)))
+                found[name].append(curve(model, batches(model, STEPS)))
     return {name: torch.stack(own) for name, own in found.items()}
 
 
@@ -128,22 +129,23 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with a config.json")
     parser.add_argument("--layers", type=int, help="keep only the first so many")
+    parser.add_argument("--seeds", type=int, default=3, choices=range(2, 100), metavar="N")
     options = parser.parse_args()
     require_gpu()
-    found = curves(options.folder, options.layers, torch.device("cuda"))
+    found = curves(options.folder, options.layers, options.seeds, torch.device("cuda"))
     stock, suffix = found[STOCK], "_" + options.folder.name.split("-")[0].replace(".", "_")
     gaps = {name: (own - stock).abs() for name, own in found.items() if name != STOCK}
     save(found, gaps, FOLDER / f"loss_curves{suffix}")
-    rows = [
-        [name, f"{gap.mean():.1e}", f"{gap.max():.1e}", ", ".join(f"{each:.1e}" for each in gap.mean(1))]
-        for name, gap in gaps.items()
-    ]
+    means = {name: gap.mean(1).tolist() for name, gap in gaps.items()}  # for each seed
+    others = [name for name in gaps if name not in (AGAIN, PATCHED) and all(means[name])]
+    over = {name: spread(ratio(means[PATCHED], means[name])) for name in others}
+    rows = [[name, f"{gap.mean():.1e}", f"{gap.max():.1e}", over.get(name, "")] for name, gap in gaps.items()]
     publish(
         "loss_curves",
         f"Loss curves of {options.folder.name}",
-        f"{STEPS} steps of AdamW from random bf16 weights, on batches of {BATCH}x{TOKENS} words, with {SEEDS} seeds. "
-        f"The stock loss falls from {stock[:, 0].mean():.2f} to {stock[:, -1].mean():.2f}. {verdict(gaps)}",
-        table(["distance from the stock curve", "mean", "largest", "mean for each seed"], rows),
+        f"{STEPS} steps of AdamW from random bf16 weights, on batches of {BATCH}x{TOKENS} words, with {options.seeds} "
+        f"seeds. The stock loss falls from {stock[:, 0].mean():.2f} to {stock[:, -1].mean():.2f}. {verdict(gaps)}",
+        table(["distance from the stock curve", "mean", "largest", "ours over it (95% interval, by seed)"], rows),
         f"![The curves, and their distance from the stock one](loss_curves{suffix}.png)",
         suffix=suffix,
     )
