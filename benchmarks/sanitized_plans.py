@@ -20,6 +20,7 @@ from workbench.nn.cross_entropy import cross_entropy, token_log_probs
 from workbench.nn.layer_norm import layer_norm
 from workbench.nn.softmax import log_softmax, softmax
 from workbench.ops.shape import shapes
+from workbench.ops.tensors import DTYPES
 from workbench.reporting.text import table
 
 OPS, TOOLS = ("softmax", "layer_norm", "cross_entropy"), ("memcheck", "racecheck")
@@ -30,7 +31,7 @@ SHAPES = {
     ),
     "triton": shapes("200x769 5x4096 2x70001"),
 }
-DTYPES = {"cuda": (torch.bfloat16, torch.float32, torch.float16), "triton": (torch.bfloat16,)}
+DTYPES_OF = {"cuda": ("bf16", "fp32", "fp16"), "triton": ("bf16",)}
 
 
 def _results(op: str, x: Tensor, kernel: str) -> Iterator[Tensor]:
@@ -51,12 +52,13 @@ def _results(op: str, x: Tensor, kernel: str) -> Iterator[Tensor]:
             yield token_log_probs(x, target, 0.7, entropy=True, kernel=kernel)[1]
 
 
-def exercise(op: str, language: str) -> None:
+def exercise(op: str, language: str, dtype: str) -> None:
     calls = 0
-    for shape, dtype, strategy in product(SHAPES[language], DTYPES[language], ("fused", "two_stage")):
-        if shape.rows > 1000 and (op, dtype, strategy) != ("layer_norm", torch.bfloat16, "fused"):
+    for shape, strategy in product(SHAPES[language], ("fused", "two_stage")):
+        if shape.rows > 1000 and (op, dtype, strategy) != ("layer_norm", "bf16", "fused"):
             continue  # it is for the blocks that race
-        x = torch.randn(shape, dtype=dtype, device="cuda", requires_grad=True)
+        print(op, language, dtype, shape, strategy, file=sys.stderr)
+        x = torch.randn(shape, dtype=DTYPES[dtype], device="cuda", requires_grad=True)
         for result in _results(op, x, f"{language}_{strategy}"):
             result.backward(torch.ones_like(result))
             calls += 1
@@ -64,31 +66,33 @@ def exercise(op: str, language: str) -> None:
     print(f"{calls} calls")
 
 
-def sanitize(op: str, language: str, tool: str) -> list[str]:
+def sanitize(op: str, language: str, dtype: str, tool: str) -> list[str]:
     # With no cache each tensor is an allocation of its own, and with padding the next one does not follow it.
     options = ["--tool", tool, "--launch-timeout", "0", "--report-api-errors", "no", "--print-limit", "3"]
     options += ["--target-processes", "application-only", "--kernel-name-exclude", "kns=native"]
     options += ["--padding", "512"] if tool == "memcheck" else []
     program = find_tool("compute-sanitizer") or sys.exit("this benchmark needs the toolkit's compute-sanitizer")
-    command = [program, *options, sys.executable, "-m", "benchmarks.sanitized_plans", op, language]
+    command = [program, *options, sys.executable, "-m", "benchmarks.sanitized_plans", op, language, dtype]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     log = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False).stdout
-    print(op, language, log, file=sys.stderr)
+    print(op, language, dtype, log, file=sys.stderr)
     calls, summary = re.search(r"(\d+) calls", log), re.search(r"SUMMARY: (.*)", log)
-    return [op, language, tool, calls[1] if calls else "DID NOT FINISH", summary[1] if summary else "NO SUMMARY"]
+    findings = calls[1] if calls else "DID NOT FINISH", summary[1] if summary else "NO SUMMARY"
+    return [op, language, dtype, tool, *findings]
 
 
 def main() -> None:
     require_gpu()
+    kinds = [(op, language, dtype) for op in OPS for language in SHAPES for dtype in DTYPES_OF[language]]
     with ThreadPoolExecutor() as pool:
-        rows = list(pool.map(lambda job: sanitize(*job), product(OPS, SHAPES, TOOLS)))
+        rows = list(pool.map(lambda job: sanitize(*job[0], job[1]), product(kinds, TOOLS)))
     publish(
         "sanitized_plans",
         "Softmax, LayerNorm and cross-entropy under compute-sanitizer",
         "Each call is a forward and a backward pass, fused or in two stages. The CUDA kernels run in three dtypes at "
         f"{', '.join(map(str, SHAPES['cuda'][:-1]))}, and LayerNorm's in bf16 at {SHAPES['cuda'][-1]} too. "
         f"The Triton ones run in bf16 at {', '.join(map(str, SHAPES['triton']))}.",
-        table(["op", "language", "tool", "calls", "its summary"], rows),
+        table(["op", "language", "dtype", "tool", "calls", "its summary"], rows),
     )
 
 
