@@ -83,9 +83,10 @@ def sanitize(op: str, language: str, dtype: str, tool: str) -> list[str]:
 
 def main() -> None:
     require_gpu()
-    kinds = [(op, language, dtype) for op in OPS for language in SHAPES for dtype in DTYPES_OF[language]]
+    kinds = [(language, dtype) for language, dtypes in DTYPES_OF.items() for dtype in dtypes]
+    jobs = [(op, language, dtype, tool) for op, (language, dtype), tool in product(OPS, kinds, TOOLS)]
     with ThreadPoolExecutor() as pool:
-        rows = list(pool.map(lambda job: sanitize(*job[0], job[1]), product(kinds, TOOLS)))
+        rows = list(pool.map(lambda job: sanitize(*job), jobs))
     publish(
         "sanitized_plans",
         "Softmax, LayerNorm and cross-entropy under compute-sanitizer",
