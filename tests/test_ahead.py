@@ -28,4 +28,4 @@ def test_the_rest_of_the_tensor_is_asked_for_and_nothing_beyond_it(rows, width, 
 
 
 def test_nothing_is_asked_for_of_a_small_tensor_or_of_rows_that_lie_apart():
-    assert not len(prefetches(512, 4096, 512)[0]) and not len(prefetches(16384, 768, 8192, stride=1024)[0])
+    assert not len(prefetches(256, 4096, 256)[0]) and not len(prefetches(16384, 768, 8192, stride=1024)[0])

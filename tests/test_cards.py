@@ -80,6 +80,18 @@ def test_a_cluster_of_an_odd_size_is_rounded_down_to_one_that_has_plans(blocks):
     assert max(launch.cluster for launch in launches) == (8 if blocks > 8 else 1)
 
 
+@pytest.mark.parametrize("name", ["H100", "H20", "B200"])
+def test_blocks_that_wait_for_each_other_get_a_multiprocessor_each(name):
+    card, launches = CARDS[name], []
+    with limited_to(card), listening(launches.append, card.max_cluster):
+        for rows, width in product((1, 2, 3, 7, 8, 100), (524_296, 700_000, 1 << 20)):
+            x = torch.empty(rows, width, dtype=BF16)
+            backends.backend("cuda_fused", False).forward(x, None, x[0], 1e-6, 0.0, False)
+            blocks, teams, _ = launches[-1].grid
+            assert launches[-1].cluster == 1 and teams <= rows and blocks * teams <= card.multiprocessors
+            assert blocks <= launches[-1].threads and blocks * launches[-1].threads * 16 >= width
+
+
 @pytest.mark.parametrize("kernel", ["cuda_fused", "triton_fused"])
 @pytest.mark.parametrize("limits", ["T4", "58,99", "0,99,1", "58,8,1", "58,99,1,1"])
 def test_limits_that_make_no_sense_are_refused(monkeypatch, kernel, limits):
@@ -192,6 +204,7 @@ def test_doctor_says_ok_only_for_what_builds(cli, monkeypatch, tmp_path):
 def test_the_driver_is_asked_for_the_largest_cluster():
     device, name = describe_device(0), torch.cuda.get_device_name()
     has_16 = re.search(r"\b(H100|H200|B200)\b", name) and "MIG" not in name
+    assert "H100 80GB HBM3" not in name or "MIG" in name or device == CARDS["H100"]
     assert ask_max_cluster(device) in ([16] if has_16 else [1, 8, 16] if int(device.architecture) >= 90 else [1])
 
 

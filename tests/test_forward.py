@@ -30,6 +30,33 @@ def test_wide_rows_with_and_without_a_residual(kernel, dtype, width):
 
 @pytest.mark.gpu
 @every_dtype
+@pytest.mark.parametrize("shape", [(1, 1 << 20), (9, 1 << 20), (23, 700_000), (41, 524_296)])
+def test_rows_that_are_spread_over_the_gpu_keep_their_own_sums(dtype, shape):
+    x, weight = randn(*shape, dtype=dtype), randn(shape[1], dtype=dtype)
+    x *= torch.logspace(-2, 2, len(x), device=DEVICE)[:, None]
+    x[1:2], x[2:3, -1], x[4:5, 0] = 0, -torch.nan, -torch.inf
+    y = rms_norm(x, weight, kernel="cuda_fused")
+    assert_right(y, x, weight)
+    assert_right(rms_norm(x.flip(0), weight.float(), kernel="cuda_fused"), x.flip(0), weight.float())
+    assert same_bits(rms_norm(x, weight, kernel="cuda_fused", out=x), y)
+
+
+@pytest.mark.gpu
+def test_spread_rows_on_two_streams_and_with_too_many_blocks_to_start(monkeypatch):
+    x, weight = randn(16, 1 << 20, dtype=BF16), randn(1 << 20, dtype=BF16)
+    results = []
+    torch.cuda.synchronize()
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 10:
+        with torch.cuda.stream(stream):
+            results.append(rms_norm(x, weight, kernel="cuda_fused"))
+    torch.cuda.synchronize()
+    assert all(same_bits(each, results[0]) for each in results)
+    monkeypatch.setenv("WORKBENCH_LIMITS", "1000,227,16")
+    assert_right(rms_norm(x, weight, kernel="cuda_fused"), x, weight)
+
+
+@pytest.mark.gpu
+@every_dtype
 @pytest.mark.parametrize("width", [16384, 65536, 70001, 1 << 20])
 def test_the_path_of_cards_without_clusters(dtype, width, monkeypatch):
     monkeypatch.setenv("WORKBENCH_NO_CLUSTERS", "1")

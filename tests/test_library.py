@@ -105,7 +105,8 @@ def test_auto_takes_triton_where_cuda_cannot_be_built(monkeypatch):
         ((1, 16384), torch.float32, "fused"),
         ((7, 1 << 20), torch.float32, "two_stage"),
         ((8, 1 << 20), torch.float32, "fused"),
-        ((16, 1 << 20), torch.bfloat16, "two_stage"),
+        ((15, 1 << 20), torch.bfloat16, "two_stage"),
+        ((16, 1 << 20), torch.bfloat16, "fused"),
         ((4096, 1 << 20), torch.bfloat16, "fused"),
     ],
 )

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
@@ -95,6 +96,25 @@ def test_a_tracer_sees_the_operator(trace):
     traced = trace(norm, x, weight)
     assert "workbench" in traced.code
     assert torch.equal(traced(x.cos(), weight), norm(x.cos(), weight))
+
+
+@pytest.mark.parametrize("transform", ["grad", "jvp", "dual"])
+def test_a_transform_is_not_skipped_after_a_plain_call(transform):
+    x, weight = randn(3, 8), randn(8)
+
+    def derivative(kernel):
+        def norm(own):
+            return workbench.rms_norm(own, weight, kernel=kernel)
+
+        if transform == "grad":
+            return torch.func.grad(lambda own: (norm(own) * norm(x)).sum())(x.cos())
+        if transform == "jvp":
+            return torch.func.jvp(norm, (x,), (x.cos(),))[1]
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(norm(forward_ad.make_dual(x, x.cos()))).tangent
+
+    workbench.rms_norm(x, weight, kernel=KERNEL)
+    assert_close(derivative(KERNEL), derivative("torch"))
 
 
 def test_a_patched_norm_follows_autocast_after_a_call_without():

@@ -26,21 +26,22 @@ class Device:
     multiprocessors: int
     shared_bytes: int  # the most that one block can have
     max_cluster: int = 1  # in blocks
+    bandwidth: int = 25  # of the memory, in GB/s for each multiprocessor
 
 
 # The first of each architecture stands for it. Only the H100 and the B200 promise more than the portable cluster.
 CARDS = {
-    "T4": Device("75", 40, 64 << 10),
-    "A100": Device("80", 108, 163 << 10),
-    "A100 MIG 1g": Device("80", 14, 163 << 10),
-    "RTX 3090": Device("86", 82, 99 << 10),
-    "L4": Device("89", 58, 99 << 10),
-    "RTX 4090": Device("89", 128, 99 << 10),
-    "H100": Device("90", 132, 227 << 10, MAX_CLUSTER),
-    "H20": Device("90", 78, 227 << 10, PORTABLE_CLUSTER),
-    "H100 MIG 1g": Device("90", 16, 227 << 10, PORTABLE_CLUSTER),
-    "B200": Device("100", 148, 227 << 10, MAX_CLUSTER),
-    "RTX 5090": Device("120", 170, 99 << 10, PORTABLE_CLUSTER),
+    "T4": Device("75", 40, 64 << 10, 1, 8),
+    "A100": Device("80", 108, 163 << 10, 1, 18),
+    "A100 MIG 1g": Device("80", 14, 163 << 10, 1, 18),
+    "RTX 3090": Device("86", 82, 99 << 10, 1, 11),
+    "L4": Device("89", 58, 99 << 10, 1, 5),
+    "RTX 4090": Device("89", 128, 99 << 10, 1, 7),
+    "H100": Device("90", 132, 227 << 10, MAX_CLUSTER, 25),
+    "H20": Device("90", 78, 227 << 10, PORTABLE_CLUSTER, 51),
+    "H100 MIG 1g": Device("90", 16, 227 << 10, PORTABLE_CLUSTER, 26),
+    "B200": Device("100", 148, 227 << 10, MAX_CLUSTER, 54),
+    "RTX 5090": Device("120", 170, 99 << 10, PORTABLE_CLUSTER, 10),
 }
 # It has few multiprocessors, so that small inputs already make a program loop.
 _EMULATED = replace(CARDS["H100"], multiprocessors=4)
@@ -70,8 +71,8 @@ def _with_limits(device: Device, limits: str) -> Device:
             f"WORKBENCH_LIMITS must be the multiprocessors, the KiB of shared memory ({_LEAST_SHARED_KIB} or more) "
             "and the blocks of a cluster, as in 58,99,1"
         )
-    shared_bytes = min(device.shared_bytes, shared_kib << 10)
-    return Device(device.architecture, multiprocessors, shared_bytes, min(device.max_cluster, usable_cluster(cluster)))
+    shared_bytes, cluster = min(device.shared_bytes, shared_kib << 10), min(device.max_cluster, usable_cluster(cluster))
+    return replace(device, multiprocessors=multiprocessors, shared_bytes=shared_bytes, max_cluster=cluster)
 
 
 def _gpu(index: int) -> Device:
@@ -81,7 +82,8 @@ def _gpu(index: int) -> Device:
     gpu = torch.cuda.get_device_properties(index)
     cluster = MAX_CLUSTER if gpu.major >= 9 else 1
     shared_bytes = gpu.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Device(f"{gpu.major}{gpu.minor}", gpu.multi_processor_count, shared_bytes, cluster)
+    bandwidth = int(2e-6 * gpu.memory_clock_rate * gpu.memory_bus_width / 8) // gpu.multi_processor_count
+    return Device(f"{gpu.major}{gpu.minor}", gpu.multi_processor_count, shared_bytes, cluster, bandwidth)
 
 
 @functools.cache

@@ -26,14 +26,16 @@ struct Ahead {
   }
 };
 
-// The lead, for each multiprocessor. Half as much gains less, and three times as much can lose.
-constexpr int kLeadBytes = 36 * 1024;
+// How far ahead, in bytes. Half as much gains less, and half as much again lost 3% on an H100.
+inline int64_t lead_of(const Device& device) {
+  return int64_t{device.multiprocessors} * device.bytes_in_flight() * 7 / 8;
+}
 
 // For x. An op that reads a second input has enough in flight, and would lose a few percent.
 template <typename Args>
 Ahead plan_ahead(const Args& args, int64_t blocks, bool reads_more, const Device& device) {
   const int64_t total = args.rows * args.width * (16 / pack_size(args.dtype));
-  const int64_t lead = int64_t{kLeadBytes} * device.multiprocessors, bytes = ceil_div(total, blocks);
+  const int64_t lead = lead_of(device), bytes = ceil_div(total, blocks);
   if (reads_more || !is_contiguous(args) || !device.has_clusters() || bytes > lead) return {0, -1};
   return {lead, total - bytes - 16, total * 256 / blocks, static_cast<int>(ceil_div(bytes, 16) * 16)};
 }

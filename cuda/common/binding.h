@@ -14,6 +14,7 @@
 #include <map>
 
 #include "launch.h"
+#include "python.h"
 
 // Opens the function that defines an op's operators. Emulated ones have a namespace of their own.
 #ifdef WORKBENCH_EMULATED
@@ -27,12 +28,19 @@ namespace workbench {
 using at::Tensor;
 using Optional = std::optional<Tensor>;
 
+// The operator `name`, and another that tells Python how to call the same function directly.
+template <auto kFunction>
+void define(torch::Library& library, const std::string& name, const char* schema = "") {
+  library.def((name + schema).c_str(), kFunction);
+  library.def((name + "_method").c_str(), python::method_of<kFunction>);
+}
+
 #ifdef WORKBENCH_EMULATED
 template <typename Launch>
 void on_device(const Tensor&, Launch launch) {
   const int max_cluster = usable_cluster(emulator::controls->listed_cluster);
-  launch(with_limits(
-      {emulator::kMultiprocessors, emulator::kMaxSharedBytes, max_cluster, emulator::caller_stream}));
+  launch(with_limits({emulator::kMultiprocessors, emulator::kMaxSharedBytes, max_cluster, /*bandwidth=*/25,
+                      emulator::caller_stream}));
   const std::string fault = emulator_finish();
   TORCH_CHECK(fault.empty(), fault);
 }
@@ -47,7 +55,11 @@ inline Device ask_driver(int index) {
   const int shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   const int cluster =
       attribute(cudaDevAttrClusterLaunch) ? workbench_largest_cluster(kMaxClusterSize, shared_bytes) : 1;
-  return {attribute(cudaDevAttrMultiProcessorCount), shared_bytes, usable_cluster(cluster)};
+  const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  // The clock is in kHz, and the bus moves its bits twice in a cycle.
+  const int bandwidth =
+      2e-6 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  return {multiprocessors, shared_bytes, usable_cluster(cluster), bandwidth / multiprocessors};
 }
 
 inline Device describe_device(int index) {

@@ -17,7 +17,11 @@ struct Device {
   int multiprocessors;
   int shared_bytes;  // the most that one block can have
   int max_cluster;   // 1, or one of the two sizes above
+  int bandwidth;     // of the memory, in GB/s for each multiprocessor: 25 on an H100, and 36 on an H200
   cudaStream_t stream;
+
+  // What a multiprocessor must have on its way to keep the memory busy: a little over a microsecond's worth.
+  int bytes_in_flight() const { return bandwidth * 9 / 8 * 1024; }
 
   // A card that has them can also overlap two launches.
   bool has_clusters() const { return max_cluster > 1; }

@@ -128,7 +128,8 @@ class Share {
   }
 
   // As load_weight, with ones or zeros for a weight that is null. Only the loads are conditional: a branch
-  // around the shift would make each slot wait for its own before the next one's were issued.
+  // around the shift would make each slot wait for its own before the next one's were issued. The price
+  // is registers, which a thread with eight packs does not have.
   template <bool kOnes, typename W>
   __device__ Pack<W, kSize> load_parameter(const W* weight, int s) const {
     const bool exists = weight != nullptr && has(s);

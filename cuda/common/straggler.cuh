@@ -21,10 +21,11 @@ struct Race {
   int cutoff;         // a block is behind if its place is later than this. The first place is 0
 };
 
-// A multiprocessor needs about 28 KB of loads in flight. Well under that all blocks prefetch, and well over
-// it none. In between they race, and at 32 KB the slower half prefetch. A race takes a dozen rounds to pay.
-inline Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, Scratch& scratch) {
-  const int excess = bytes_in_flight - 28 * 1024;
+// With well under the bytes in flight that a multiprocessor needs all blocks prefetch, and with well over
+// them none. In between they race, and 4 KB over it the slower half prefetch. A race needs a dozen rounds.
+inline Race plan_race(int bytes_in_flight, int blocks, int64_t rounds, bool can_race, const Device& device,
+                      Scratch& scratch) {
+  const int excess = bytes_in_flight - device.bytes_in_flight();
   if (!can_race || rounds < 12 || excess < -2 * 1024 || excess > 4 * 1024)
     return {nullptr, excess < 0 ? -1 : 0};
   return {reinterpret_cast<unsigned*>(scratch.floats(1)), blocks * excess / (8 * 1024)};

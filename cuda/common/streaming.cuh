@@ -4,25 +4,10 @@
 // copied straight into shared memory, all at once and through no register, and reads only the rest twice.
 #pragma once
 
+#include "copies.cuh"
 #include "row_op.cuh"
 
 namespace workbench {
-
-// Starts to copy an aligned pack into shared memory. await_copies ends this thread's copies.
-__device__ __forceinline__ void copy_async(uint4* shared, const void* global) {
-#if defined(__NVCC__) && __CUDA_ARCH__ >= 800
-  const uint32_t address = __cvta_generic_to_shared(shared);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
-#else
-  *shared = *static_cast<const uint4*>(global);
-#endif
-}
-
-__device__ __forceinline__ void await_copies() {
-#if defined(__NVCC__) && __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
 
 // A block's chunks in shared memory. A thread reads back only what it wrote, so this needs no barrier.
 template <typename Op, int kPacks, bool kRagged>

@@ -44,8 +44,8 @@ std::vector<Tensor> run_backward(const Tensor& logits, const Tensor& target, con
 }  // namespace
 
 WORKBENCH_OPERATORS(library) {
-  library.def("cross_entropy_forward", run_forward);
-  library.def("cross_entropy_backward", run_backward);
+  define<run_forward>(library, "cross_entropy_forward");
+  define<run_backward>(library, "cross_entropy_backward");
 }
 
 }  // namespace workbench::cross_entropy

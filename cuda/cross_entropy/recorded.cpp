@@ -9,8 +9,7 @@ namespace workbench::cross_entropy {
 [[gnu::weak]] void backward(const Backward&, const Device&) {}
 
 extern "C" void launch_on_nothing(bool is_backward, bool two_stage, Dtype dtype, int rows, int width,
-                                  int multiprocessors, int shared_bytes, int max_cluster) {
-  const Device device{multiprocessors, shared_bytes, max_cluster};
+                                  const Device& device) {
   NoScratch scratch;
   const Problem problem{rows_of_nothing(dtype, rows, width)};
   forward({problem}, two_stage, device, scratch);

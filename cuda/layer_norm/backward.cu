@@ -241,8 +241,8 @@ void run(const Backward& args, const Columns& columns, Plan plan, bool two_stage
   if (sizeof(T) == 4 || (plan.chunks == 1 && !kRagged) || two_stage) {
     const int bytes_in_flight = resident * plan.groups * (columns.packs / plan.chunks) * 2 * 16;  // x and dy
     const bool can_race = !two_stage && plan.threads > kWarpSize;  // it needs the barrier of a sum
-    race =
-        plan_race(bytes_in_flight, count * plan.chunks, args.rows / (count * plan.groups), can_race, scratch);
+    race = plan_race(bytes_in_flight, count * plan.chunks, args.rows / (count * plan.groups), can_race,
+                     device, scratch);
   }
   if (race.tickets != nullptr) kernel = backward_kernel<T, 2, kRagged, true>;
 

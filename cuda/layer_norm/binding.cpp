@@ -42,8 +42,8 @@ std::vector<Tensor> run_backward(const Tensor& x, const Tensor& dy, const Option
 }  // namespace
 
 WORKBENCH_OPERATORS(library) {
-  library.def("layer_norm_forward", run_forward);
-  library.def("layer_norm_backward", run_backward);
+  define<run_forward>(library, "layer_norm_forward");
+  define<run_backward>(library, "layer_norm_backward");
 }
 
 }  // namespace workbench::layer_norm

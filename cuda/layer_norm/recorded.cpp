@@ -10,8 +10,7 @@ namespace workbench::layer_norm {
 [[gnu::weak]] void backward(const Backward&, bool, const Device&, Scratch&) {}
 
 extern "C" void launch_on_nothing(bool is_backward, bool two_stage, Dtype dtype, int rows, int width,
-                                  int multiprocessors, int shared_bytes, int max_cluster) {
-  const Device device{multiprocessors, shared_bytes, max_cluster};
+                                  const Device& device) {
   NoScratch scratch;
   const RowOperands operands = rows_of_nothing(dtype, rows, width);
   const bool fp32_weight = dtype == Dtype::fp32;

@@ -2,6 +2,7 @@
 //
 // It builds in seconds, where an op takes a minute. `doctor` builds it, and so do the tests for several
 // cards.
+#include "../common/ahead.cuh"
 #include "../common/exponentials.cuh"
 #include "../common/streaming.cuh"
 
@@ -14,7 +15,11 @@ __global__ void probe_kernel(T* x, Columns columns, int blocks) {
   let_next_launch_start();
   await_earlier_launch();
   Share<T, 1, false>(columns, 0, 0).prefetch(x);
+  Ahead{0, blocks, 0, 16}.prefetch(x);
   copy_async(&stash, x);
+  copy_async<Cache::evict>(&stash, x);
+  end_batch_of_copies();
+  await_batches_but<1>();
   await_copies();
 
   const auto pack = load_pack<kPackSize<T>, Cache::evict>(x);

@@ -178,8 +178,8 @@ void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device
   const int bytes_in_flight = resident * plan.groups * (columns.packs / plan.chunks) * 2 * 16;  // x and dy
   // A race needs the barrier of a sum over several warps, and a few registers.
   const bool can_race = !two_stage && plan.threads > kWarpSize && packs == 2;
-  const Race race =
-      plan_race(bytes_in_flight, parts * plan.chunks, args.rows / (parts * plan.groups), can_race, scratch);
+  const Race race = plan_race(bytes_in_flight, parts * plan.chunks, args.rows / (parts * plan.groups),
+                              can_race, device, scratch);
   float* const chunk_sums = two_stage ? scratch.floats(2 * args.rows * plan.chunks) : nullptr;
   float* const dw_parts = args.dw != nullptr ? scratch.floats(int64_t{parts} * args.width) : nullptr;
   const size_t staging = plan.groups > 1 ? sizeof(float) * plan.groups * args.width : 0;

@@ -24,7 +24,7 @@ void forward_into(const Tensor& x, const Optional& residual, const Optional& wei
                      summed ? summed->data_ptr() : nullptr, y.data_ptr(), round_first};
   TensorScratch scratch(x);
   on_device(x, [&](const Device& device) {
-    kTwoStage ? rmsnorm_two_stage(args, device, scratch) : rmsnorm_fused(args, device);
+    (kTwoStage ? rmsnorm_two_stage : rmsnorm_fused)(args, device, scratch);
   });
 }
 
@@ -56,14 +56,14 @@ std::vector<Tensor> backward(const Tensor& x, const Tensor& dy, const Optional& 
 }  // namespace
 
 WORKBENCH_OPERATORS(library) {
-  library.def("rmsnorm_fused", forward<false>);
-  library.def("rmsnorm_two_stage", forward<true>);
-  const std::string into =
-      "_into(Tensor x, Tensor? residual, Tensor? weight, float eps, float weight_offset, bool round_first, "
+  define<forward<false>>(library, "rmsnorm_fused");
+  define<forward<true>>(library, "rmsnorm_two_stage");
+  const char* const into =
+      "(Tensor x, Tensor? residual, Tensor? weight, float eps, float weight_offset, bool round_first, "
       "Tensor(a!) y, Tensor(b!)? summed) -> ()";
-  library.def(("rmsnorm_fused" + into).c_str(), forward_into<false>);
-  library.def(("rmsnorm_two_stage" + into).c_str(), forward_into<true>);
-  library.def("rmsnorm_backward", backward);
+  define<forward_into<false>>(library, "rmsnorm_fused_into", into);
+  define<forward_into<true>>(library, "rmsnorm_two_stage_into", into);
+  define<backward>(library, "rmsnorm_backward");
 }
 
 }  // namespace workbench

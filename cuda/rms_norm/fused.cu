@@ -1,8 +1,8 @@
 // Fused RMSNorm: y = x * rsqrt(mean(x^2) + eps) * weight, in one launch.
 //
 // The threads that own a row hold it in registers from the sum to the store, so x crosses the memory bus
-// once. The owner is part of a warp, a block or a cluster of blocks, as the width demands. A handful of very
-// wide rows leave it too few blocks: two_stage.cu is for those.
+// once. The owner is part of a warp, a block or a cluster of blocks, as the width demands. For still wider
+// rows see fused_spread.cu.
 #include "fused.cuh"
 
 #include "../common/ahead.cuh"
@@ -65,12 +65,13 @@ Plan plan_fused(const Columns& columns, const Device& device, bool can_hold_more
 
 }  // namespace
 
-void rmsnorm_fused(const Forward& args, const Device& device) {
+void rmsnorm_fused(const Forward& args, const Device& device, Scratch& scratch) {
   const Columns columns = cut_columns(args);
   const bool ragged = is_ragged(args, {args.residual});
   const Plan plan = plan_fused(columns, device, !ragged && args.residual == nullptr);
   if (plan.chunks > device.max_cluster) {
-    return launch_streaming(args, columns, device);
+    if (!launch_spread(args, columns, device, scratch)) launch_streaming(args, columns, device);
+    return;
   }
   if (launch_plain(args, columns, plan, device)) return;
 

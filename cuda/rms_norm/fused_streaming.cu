@@ -1,4 +1,4 @@
-// Fused RMSNorm for rows that registers cannot hold.
+// Fused RMSNorm for rows that registers cannot hold, and that fused_spread.cu does not take.
 //
 // The blocks of a row, a cluster if the card has them, take its chunks in turn. Each keeps its last chunk in
 // registers and its first few in shared memory, and reads only the rest twice.

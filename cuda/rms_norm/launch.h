@@ -37,7 +37,7 @@ struct Backward : Norm {
   void* dw;  // null if the weight is missing or frozen
 };
 
-void rmsnorm_fused(const Forward& args, const Device& device);
+void rmsnorm_fused(const Forward& args, const Device& device, Scratch& scratch);
 void rmsnorm_two_stage(const Forward& args, const Device& device, Scratch& scratch);
 void rmsnorm_backward(const Backward& args, bool two_stage, const Device& device, Scratch& scratch);
 

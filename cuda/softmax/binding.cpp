@@ -28,8 +28,8 @@ std::vector<Tensor> run_backward(const Tensor& y, const Tensor& dy, bool log, bo
 }  // namespace
 
 WORKBENCH_OPERATORS(library) {
-  library.def("softmax_forward", run_forward);
-  library.def("softmax_backward", run_backward);
+  define<run_forward>(library, "softmax_forward");
+  define<run_backward>(library, "softmax_backward");
 }
 
 }  // namespace workbench::softmax

@@ -3,7 +3,10 @@
 `library` is the name of the op's folder under cuda/.
 """
 
+import ctypes
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,8 @@ def _units(library: str) -> list[Path]:
 
 
 def gpu_recipe(library: str, architectures: tuple[str, ...]) -> Recipe:
-    return Recipe(library, cuda_sources(library), lambda _: _units(library), architectures, ["-O2"], ["-O3"])
+    sources = cuda_sources(library)
+    return Recipe(library, sources, lambda _: _units(library), architectures, ["-O2"], ["-O3"], binds_late=True)
 
 
 @functools.cache
@@ -30,5 +34,13 @@ def extension(library: str, on_gpu: bool) -> Any:
         load_library(gpu_recipe(library, installed_architectures()))
         return torch.ops.workbench_cuda
     units = [path for path in _units(library) if path.parent.name == library]  # common/device.cu asks the driver
-    emulator.attach(load_library(emulated_recipe(f"{library}_emulated", cuda_sources(library), units)))
+    recipe = emulated_recipe(f"{library}_emulated", cuda_sources(library), units)
+    emulator.attach(load_library(replace(recipe, binds_late=True)))
     return torch.ops.workbench_emulated
+
+
+def direct_function(library: str, name: str, on_gpu: bool) -> Callable[..., Any]:
+    """What the operator of that name runs, without the dispatcher: see cuda/common/python.h."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+    function: Callable[..., Any] = make(getattr(extension(library, on_gpu), f"{name}_method")(), None, None)
+    return function

@@ -29,7 +29,7 @@ def _flags(headers: Sequence[Path] = ()) -> list[str]:
     if triton is None or triton.origin is None:
         raise EnvironmentFailure("the emulator takes NVIDIA's headers from Triton's wheel: pip install triton")
     return [
-        *("-O1", "-w", "-DWORKBENCH_EMULATED", "-fno-strict-aliasing", "-fwrapv"),
+        *(_STANDARD, "-O1", "-w", "-DWORKBENCH_EMULATED", "-fno-strict-aliasing", "-fwrapv"),
         *("-fpermissive", "-Wno-narrowing"),  # nvcc lets such things pass in device code
         *(f"-I{path}" for path in (CUDA / "host", *headers, Path(triton.origin).parent / "backends/nvidia/include")),
         # g++ then calls cuda/host/emulator/hooks.h at a misaligned access, at a bad index, and before each write.
@@ -87,7 +87,7 @@ def project_recipe(project: Project, is_narrow: bool) -> Recipe:
     # Triton's headers may be older than those of cuBLAS and its like expect.
     has_library = re.search(r"include\s*.cu(blas|dnn|rand|fft|solver|sparse)", project.code)
     headers = libraries.runtime_headers() if has_library else []
-    own, edit, first = [*_flags(headers), *libraries.header_flags(headers), _STANDARD], rewriting.rewrite, []
+    own, edit, first = [*_flags(headers), *libraries.header_flags(headers)], rewriting.rewrite, []
     if project.uses_torch:
         own += [f"-D{name}" for name in HALF_OPERATORS if f"-U{name}" not in project.nvcc_flags]
         own += ["-DTORCH_API_INCLUDE_EXTENSION_H", *WITHOUT_GPU]

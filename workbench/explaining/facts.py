@@ -1,5 +1,6 @@
 """What `explain` asks and what it finds. Imports no torch."""
 
+import ctypes
 from dataclasses import dataclass
 
 from workbench.devices import MAX_CLUSTER, Device
@@ -14,6 +15,7 @@ class Target:
     compilers: str
     card: str | None = None  # None: only compiled for, not present
     max_cluster: int = MAX_CLUSTER  # if the architecture has clusters
+    bandwidth: int = Device.bandwidth
 
     @property
     def has_clusters(self) -> bool:
@@ -22,12 +24,12 @@ class Target:
     @property
     def device(self) -> Device:
         cluster = self.max_cluster if self.has_clusters else 1
-        return Device(self.architecture, self.multiprocessors, self.shared_bytes, cluster)
+        return Device(self.architecture, self.multiprocessors, self.shared_bytes, cluster, self.bandwidth)
 
     @property
-    def limits(self) -> tuple[int, int, int]:
-        """In the order of the Device in cuda/common/device.h."""
-        return self.multiprocessors, self.shared_bytes, self.device.max_cluster
+    def c_device(self) -> object:
+        """The Device of cuda/common/device.h. The zeros that follow these four are its stream."""
+        return (ctypes.c_int * 6)(self.multiprocessors, self.shared_bytes, self.device.max_cluster, self.bandwidth)
 
 
 @dataclass(frozen=True)

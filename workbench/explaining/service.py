@@ -29,7 +29,8 @@ from workbench.workers.serve import watching, watching_op
 def target_of(device: Device, card: str | None = None) -> Target:
     nvcc = find_nvcc()
     compilers = f"nvcc {nvcc.version if nvcc else 'missing'}, Triton {triton.__version__}"
-    return Target(device.architecture, device.multiprocessors, device.shared_bytes, compilers, card, device.max_cluster)
+    sizes = device.multiprocessors, device.shared_bytes
+    return Target(device.architecture, *sizes, compilers, card, device.max_cluster, device.bandwidth)
 
 
 def target(architecture: str | None) -> Target:

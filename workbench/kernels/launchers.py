@@ -38,11 +38,9 @@ def _one_at_a_time(launcher: Launcher) -> Launcher:
 
 def cuda_launcher(library: str, name: str, on_gpu: bool) -> Launcher:
     """Builds the op's extension if need be. For CPU tensors it is emulated."""
-    from workbench.building.extension import extension
+    from workbench.building.extension import direct_function
 
-    # Without the Python around an operator, and without its search for a __torch_function__.
-    handle = getattr(extension(library, on_gpu), name).default._handle
-    launcher: Launcher = functools.partial(torch._C._dispatch_call_boxed, handle)
+    launcher = direct_function(library, name, on_gpu)
     return launcher if on_gpu else _one_at_a_time(launcher)
 
 
@@ -106,7 +104,7 @@ def choose_by_rows(x: Tensor, has_cuda: bool) -> str:
     device, rows = device_of(x), x.numel() // width
     if has_cuda and device.max_cluster > 1:  # a cluster shares the row
         # Eight such rows of fp32 no longer stay in the L2 cache for a second read.
-        is_idle = width * x.element_size() > 1 << 20 and rows <= (7 if x.dtype == torch.float32 else 16)
+        is_idle = width * x.element_size() > 1 << 20 and rows <= (7 if x.dtype == torch.float32 else 15)
     else:
         is_idle = rows < device.multiprocessors
     return f"{language}_{'two_stage' if is_idle else 'fused'}"

@@ -53,7 +53,7 @@ def is_traced() -> bool:
 
 
 def is_observed() -> bool:
-    """Whether a tracer, a dispatch mode or forward-mode AD may want to see a call. That is quicker than to ask which."""
+    """Whether a tracer, a dispatch mode or forward-mode AD may want to see a call. Quicker than asking which."""
     if torch.compiler.is_compiling() or torch._C._is_tracing():
         return True
     return torch._C._len_torch_dispatch_stack() > 0 or forward_ad._current_level >= 0

@@ -53,4 +53,4 @@ def launch_cuda(library: ctypes.CDLL, entry: Entry, op: Op, inputs: Inputs, targ
     """For `explain`: calls the entry point of the folder's recorded.cpp."""
     variant = op is not op.forward, op.name == "add_rms_norm", entry.strategy == "two_stage"
     sizes = list(DTYPES.values()).index(inputs.dtype), inputs.shape.rows, inputs.shape.width
-    library.launch_on_nothing(*variant, *sizes, *target.limits)
+    library.launch_on_nothing(*variant, *sizes, target.c_device)
