@@ -3,6 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 from tests.helpers import DEVICE, FUSED, randn
 from tests.row_ops import FUNCTIONS, Function, parameters
-from workbench import LayerNorm, RMSNorm, add_rms_norm, layer_norm, rms_norm
+from workbench import LayerNorm, RMSNorm, add_rms_norm, layer_norm, rms_norm, token_log_probs
 from workbench.models.agreement import counting_launches
 
 KERNEL = "cuda_fused"
@@ -164,3 +165,21 @@ def test_two_threads_at_once(kernel):
             assert_close(list(pool.map(lambda x: rms_norm(x, kernel=kernel), batches)), alone, rtol=0, atol=0)
     finally:
         sys.setswitchinterval(interval)
+
+
+@every_function
+@pytest.mark.parametrize("kernel", FUSED)
+def test_a_subclass_with_the_usual_torch_function_is_kept(function, kernel):
+    class Tagged(torch.Tensor):
+        pass
+
+    x = randn(3, 8)
+    others = function.others(x)
+    plain, tagged = (function.ours(each, *others, kernel=kernel) for each in (x, x.as_subclass(Tagged)))
+    assert type(tagged) is Tagged and torch.equal(tagged, plain)
+
+
+@pytest.mark.parametrize("entropy", [None, 0, 1, np.False_, np.True_])
+def test_an_option_may_be_anything_that_is_true_or_false(entropy):
+    found = token_log_probs(randn(3, 8), torch.arange(3, device=DEVICE), entropy=entropy, kernel=KERNEL)
+    assert isinstance(found, tuple) == bool(entropy)

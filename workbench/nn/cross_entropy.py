@@ -194,5 +194,5 @@ def token_log_probs(
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature is {temperature}, but must be above 0 and finite")
 
-    losses, *entropies = ROUTE(logits, tokens, None, _IGNORE_NONE, 0.0, float(temperature), entropy, kernel)
+    losses, *entropies = ROUTE(logits, tokens, None, _IGNORE_NONE, 0.0, float(temperature), bool(entropy), kernel)
     return (-losses, entropies[0]) if entropy else -losses

@@ -7,12 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled
-from torch.nn import Parameter
 
-from workbench.nn.torch_internals import is_observed, likeness
+from workbench.nn.torch_internals import PLAIN, is_observed, likeness
 
 MAX_KEPT = 1024
-_PLAIN = (Tensor, Parameter)
 
 
 class Launch(NamedTuple):
@@ -32,7 +30,7 @@ def take(call: Hashable, tensors: tuple[Any, ...]) -> Sequence[Tensor] | None:
     try:
         for each in tensors:
             if each is not None:
-                if type(each) not in _PLAIN or each.is_nested or each.data_ptr() % 16:
+                if type(each) not in PLAIN or each.is_nested or each.data_ptr() % 16:
                     return None
                 given.append(each)
         x = tensors[0]

@@ -13,6 +13,7 @@ from workbench.errors import EnvironmentFailure
 
 # Wrappers that pass any operator on to the tensor within, or that stand for one while a program is traced.
 _TRANSPARENT = ("AsyncCollectiveTensor", "FakeTensor", "FunctionalTensor")
+PLAIN = (Tensor, torch.nn.Parameter)
 REPLICATE = "_replicate_for_data_parallel"  # the method by which nn.DataParallel copies a module
 
 
@@ -63,11 +64,14 @@ def is_direct(arguments: Iterable[object]) -> bool:
     """Whether a kernel may be given these tensors' addresses, with no dispatcher between.
 
     This lists what is safe. A wrapper, a lazy negation or a batch under vmap has an address too, but not its values.
+    Any other subclass expects its `__torch_function__` to be asked.
     """
     if is_traced() or is_transformed():
         return False
     for each in arguments:
-        if each is not None and isinstance(each, Tensor) and torch._C._dispatch_keys(each).raw_repr() & _UNUSUAL:
+        if each is None or not isinstance(each, Tensor):
+            continue
+        if type(each) not in PLAIN or torch._C._dispatch_keys(each).raw_repr() & _UNUSUAL:
             return False
     return True
 
