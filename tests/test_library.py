@@ -105,8 +105,10 @@ def test_auto_takes_triton_where_cuda_cannot_be_built(monkeypatch):
         ((1, 16384), torch.float32, "fused"),
         ((7, 1 << 20), torch.float32, "two_stage"),
         ((8, 1 << 20), torch.float32, "fused"),
-        ((15, 1 << 20), torch.bfloat16, "two_stage"),
-        ((16, 1 << 20), torch.bfloat16, "fused"),
+        ((8, 1 << 20), torch.bfloat16, "fused"),
+        ((15, 700_001), torch.bfloat16, "two_stage"),
+        ((16, 700_001), torch.bfloat16, "fused"),
+        ((8, 700_001), torch.float32, "fused"),
         ((4096, 1 << 20), torch.bfloat16, "fused"),
     ],
 )

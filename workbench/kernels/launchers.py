@@ -103,8 +103,9 @@ def choose_by_rows(x: Tensor, has_cuda: bool) -> str:
         return f"{language}_fused"
     device, rows = device_of(x), x.numel() // width
     if has_cuda and device.max_cluster > 1:  # a cluster shares the row
-        # Eight such rows of fp32 no longer stay in the L2 cache for a second read.
-        is_idle = width * x.element_size() > 1 << 20 and rows <= (7 if x.dtype == torch.float32 else 15)
+        # Two stages stay ahead for longest where the fused kernel has most to do for a byte.
+        is_hard = width % 8 != 0 and x.dtype != torch.float32
+        is_idle = width * x.element_size() > 1 << 20 and rows < (16 if is_hard else 8)
     else:
         is_idle = rows < device.multiprocessors
     return f"{language}_{'two_stage' if is_idle else 'fused'}"

@@ -75,7 +75,7 @@ def findings(launches: Sequence[Launch], question: Question) -> Iterator[str]:
     if len(launches) > 1:
         yield f"makes {len(launches)} launches. Each costs a microsecond or more, and must load what it needs anew."
     elif not read_label(question.op, bool(question.op_file))[1] and launches[0].code.loads_in_loop:
-        yield "loads in a loop, so a thread waits for memory many times. A row that it sums and scales is read twice."
+        yield "loads in a loop, so a thread waits for memory many times. It reads a row twice unless it keeps it."
         if is_ragged and widest["loads"] == _WIDEST and min(launches[0].code.loads) < _WIDEST:
             yield f"has narrow loads too, and may take them here, as a row is no multiple of {_WIDEST} bytes."
     if stack := max(each.code.stack_bytes for each in launches):
