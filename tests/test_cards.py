@@ -15,7 +15,7 @@ from tests.helpers import ON_GPU, assert_right, needs_nvcc, randn
 from workbench import add_rms_norm, rms_norm
 from workbench.building.offline import recording
 from workbench.building.probe import ask_max_cluster, build_probe
-from workbench.building.sources import CUDA
+from workbench.building.sources import CUDA, with_dependencies
 from workbench.devices import CARDS, Device, card_for, describe_device, limited_to
 from workbench.emulating.cuda import listening
 from workbench.explaining.machine_code import ptx_of, read_resources
@@ -181,6 +181,15 @@ def test_the_probe_has_every_instruction_that_we_write_by_hand():
     assert {"discard.global", "st.async", "ex2.approx"} <= written
     ptx = probe_ptx("90")
     assert {each for each in written if each not in ptx} == set()
+
+
+def test_the_probe_includes_every_header_of_the_toolkit_that_a_kernel_does():
+    def headers(paths):
+        return {name for path in paths for name in re.findall(r"#include <(\w+\.h)>", path.read_text())}
+
+    kernels = [path for folder in ["common", *BUILT_IN_OPS.values()] for path in (CUDA / folder).glob("*.cu*")]
+    assert "cooperative_groups.h" in headers(kernels)
+    assert headers(kernels) <= headers(with_dependencies(CUDA / "probe" / "probe.cu"))
 
 
 @needs_nvcc

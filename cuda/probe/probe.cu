@@ -3,6 +3,7 @@
 // It builds in seconds, where an op takes a minute. `doctor` builds it, and so do the tests for several
 // cards.
 #include "../common/ahead.cuh"
+#include "../common/board.cuh"
 #include "../common/exponentials.cuh"
 #include "../common/streaming.cuh"
 
@@ -12,6 +13,7 @@ template <typename T>
 __global__ void probe_kernel(T* x, Columns columns, int blocks) {
   __shared__ uint4 stash;
   if (blocks > 1) Cluster<1>::open();
+  Board{reinterpret_cast<float*>(x)}.open(blocks);
   let_next_launch_start();
   await_earlier_launch();
   Share<T, 1, false>(columns, 0, 0).prefetch(x);
