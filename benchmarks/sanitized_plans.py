@@ -1,4 +1,4 @@
-"""Softmax, LayerNorm and cross-entropy under compute-sanitizer, on each launch plan and each option of the library.
+"""The four ops under compute-sanitizer, on each launch plan and each option of the library.
 
 `--sanitize` reaches only the calls that the bench makes, and starts a process for each kernel and dtype.
 """
@@ -17,17 +17,19 @@ from torch import Tensor
 from benchmarks.page import publish, require_gpu
 from workbench.building.toolchain import find_tool
 from workbench.nn.cross_entropy import cross_entropy, token_log_probs
+from workbench.nn.functional import add_rms_norm, rms_norm
 from workbench.nn.layer_norm import layer_norm
 from workbench.nn.softmax import log_softmax, softmax
 from workbench.ops.shape import shapes
 from workbench.ops.tensors import DTYPES
 from workbench.reporting.text import table
 
-OPS, TOOLS = ("softmax", "layer_norm", "cross_entropy"), ("memcheck", "racecheck")
+OPS, TOOLS = ("rms_norm", "layer_norm", "softmax", "cross_entropy"), ("memcheck", "racecheck")
 # Triton compiles a kernel for each width, and so has few: one warp, a block, and a row that it reads twice.
 SHAPES = {
     "cuda": shapes(
-        "40x77 300x128 200x769 200x768 5x3072 270x4096 5x4097 3x12288 140x16384 2x70001 2x151936 1x600001 3200x4096"
+        "40x77 300x128 200x769 200x768 5x3072 270x4096 5x4097 3x12288 140x16384 2x70001 2x151936 3x600000 1x600001 "
+        "3200x4096"
     ),
     "triton": shapes("200x769 5x4096 2x70001"),
 }
@@ -40,6 +42,12 @@ def _results(op: str, x: Tensor, kernel: str) -> Iterator[Tensor]:
     target = torch.randint(width, (rows,), device="cuda")
     if op == "softmax":
         yield (log_softmax if width % 2 else softmax)(x, kernel=kernel)
+    elif op == "rms_norm":
+        yield rms_norm(x, weight, kernel=kernel)
+        if rows < 1000:
+            yield torch.add(*add_rms_norm(x, torch.randn_like(x), weight, kernel=kernel))
+        if rows < 1000 and kernel == "cuda_fused":
+            yield rms_norm(x, weight.float(), weight_offset=1.0, kernel=kernel)
     elif op == "layer_norm":
         yield layer_norm(x, weight, bias, kernel=kernel)
         if kernel == "cuda_fused":
@@ -55,7 +63,7 @@ def _results(op: str, x: Tensor, kernel: str) -> Iterator[Tensor]:
 def exercise(op: str, language: str, dtype: str) -> None:
     calls = 0
     for shape, strategy in product(SHAPES[language], ("fused", "two_stage")):
-        if shape.rows > 1000 and (op, dtype, strategy) != ("layer_norm", "bf16", "fused"):
+        if shape.rows > 1000 and (op.endswith("norm"), dtype, strategy) != (True, "bf16", "fused"):
             continue  # it is for the blocks that race
         print(op, language, dtype, shape, strategy, file=sys.stderr)
         x = torch.randn(shape, dtype=DTYPES[dtype], device="cuda", requires_grad=True)
@@ -89,9 +97,9 @@ def main() -> None:
         rows = list(pool.map(lambda job: sanitize(*job), jobs))
     publish(
         "sanitized_plans",
-        "Softmax, LayerNorm and cross-entropy under compute-sanitizer",
+        "The four ops under compute-sanitizer",
         "Each call is a forward and a backward pass, fused or in two stages. The CUDA kernels run in three dtypes at "
-        f"{', '.join(map(str, SHAPES['cuda'][:-1]))}, and LayerNorm's in bf16 at {SHAPES['cuda'][-1]} too. "
+        f"{', '.join(map(str, SHAPES['cuda'][:-1]))}, and the norms' in bf16 at {SHAPES['cuda'][-1]} too. "
         f"The Triton ones run in bf16 at {', '.join(map(str, SHAPES['triton']))}.",
         table(["op", "language", "dtype", "tool", "calls", "its summary"], rows),
     )

@@ -21,7 +21,7 @@ from workbench.emulating.cuda import listening
 from workbench.explaining.machine_code import ptx_of, read_resources
 from workbench.kernels import launchers
 from workbench.kernels.rms_norm import backends
-from workbench.ops import BUILT_IN_OPS
+from workbench.ops import BUILT_IN_OPS, find_op
 from workbench.triton_kernels.common.plan import Columns
 from workbench.triton_kernels.layer_norm import backward as layer_norm_backward
 from workbench.triton_kernels.rms_norm import backward as rms_norm_backward
@@ -90,6 +90,17 @@ def test_blocks_that_wait_for_each_other_get_a_multiprocessor_each(name):
             blocks, teams, _ = launches[-1].grid
             assert launches[-1].cluster == 1 and teams <= rows and blocks * teams <= card.multiprocessors
             assert blocks <= launches[-1].threads and blocks * launches[-1].threads * 16 >= width
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
+def test_the_sanitizers_shapes_reach_both_ways_of_sharing_a_row(dtype):
+    launches = []
+    with limited_to(CARDS["H100"]), listening(launches.append, 16):
+        for shape in find_op("forward").standard_sanitizer_shapes(dtype):
+            x = torch.empty(shape, dtype=dtype)
+            backends.backend("cuda_fused", False).forward(x, None, x[0], 1e-6, 0.0, False)
+    assert any(launch.cluster > 1 for launch in launches)
+    assert any(launch.cluster == 1 and launch.grid[0] > 16 and launch.dynamic_shared_bytes for launch in launches)
 
 
 @pytest.mark.parametrize("kernel", ["cuda_fused", "triton_fused"])

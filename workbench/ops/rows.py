@@ -17,8 +17,8 @@ from workbench.ops.tensors import CPU, META, as_tuple, count_bytes, cycled, is_r
 Range = Callable[[Tensor, torch.dtype], Tensor]
 _CHUNK_ELEMENTS = 1 << 20  # keeps host memory flat, and the temporaries in cache
 _ROWS_FOR_A_BIAS = 96
-# The three widest reach the code for wide rows. A block that loops over rows takes a dozen turns on the last two.
-_SANITIZER_SHAPES = shapes("5x7 5x769 5x4096 5x4097 5x16384 5x70001 5x600001 3200x4096 1600x8192")
+# The four widest reach the code for wide rows. A block that loops over rows takes a dozen turns on the last two.
+_SANITIZER_SHAPES = shapes("5x7 5x769 5x4096 5x4097 5x16384 5x70001 5x600000 5x600001 3200x4096 1600x8192")
 
 
 def _real_activations(inputs: Inputs) -> list[str]:
