@@ -49,13 +49,15 @@ the memory bus full, and little is left for a language to decide.
 | [RMSNorm](../docs/triton-vs-cuda.md) | On wide rows: a cluster of CUDA blocks holds one together, while Triton's \
 programs cannot talk, and read it twice. On a few rows, where CUDA spreads the stores over more blocks. In long \
 backward calls, where the CUDA blocks that are behind prefetch, and Triton has no such instruction |
-| [LayerNorm](../docs/softmax-layer-norm-loss.md#where-the-languages-differ) | On wide rows, likewise. At odd widths, \
-where CUDA builds the weight and the bias from aligned loads, and Triton loads an element at a time. On a few \
-rows, for a reason that has not been isolated |
+| [LayerNorm](../docs/softmax-layer-norm-loss.md#where-the-languages-differ) | On wide rows, likewise. In forward at \
+odd widths, where CUDA builds the weight and the bias from aligned loads, and Triton loads an element at a time. On \
+a few rows, for no known reason |
 | [softmax](../docs/softmax-layer-norm-loss.md#where-the-languages-differ) | On wide rows, likewise, and a \
 vocabulary is one |
-| [cross-entropy](../docs/softmax-layer-norm-loss.md#where-the-languages-differ) | Hardly anywhere. It writes nothing \
-for each element until the row's summary is known, so no row need be held |"""
+| [cross-entropy](../docs/softmax-layer-norm-loss.md#where-the-languages-differ) | By a few percent in forward. It \
+writes nothing for each element until the row's summary is known, so no row need be held |
+
+The gaps are measured. The reasons are read from the code and from profiles."""
 
 
 def _named(file: str) -> list[Path]:
