@@ -193,8 +193,9 @@ def test_a_file_with_no_binding_is_given_one(code, asked, bound):
     assert not bindings.missing_binding(f"{code}\nTORCH_LIBRARY(mine, m) {{}}", asked, NORM, EXTENSION)
 
 
-def test_load_inline_takes_the_runs_flags_and_a_namespace_that_another_kernel_has(tmp_path):
+def test_load_inline_takes_the_runs_flags_and_a_namespace_that_another_kernel_has(tmp_path, request):
     others = torch.library.Library("inline_test", "DEF")
+    request.addfinalizer(others._destroy)  # left to the collector it stays in torch.ops, and breaks torch.compile
     others.define("other(Tensor x) -> Tensor")
     x, flags = torch.ones(4, device=DEVICE), ("-DFACTOR=3",)
     with building_extensions(flags, ON_GPU, owner="this"):
