@@ -42,7 +42,7 @@ def squares_in_fp16(x, weight, eps):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_known_fault_is_named(function, cause):
-    failures = judge(Kernel({"rms_norm": function}), width=769, dtype="fp32").failures
+    failures = judge(Kernel({"rms_norm": function}), width=769, dtype="fp32", tall=True).failures
     example = min(failures, key=lambda failure: not is_ordinary(failure.fixture))
     assert cause in likely_cause(example, failures)
 

@@ -20,8 +20,10 @@ _BY_FIXTURE = {
     ("drawn_again", "uneven"): "it leaves out a weight, a bias or running statistics, or relies on its usual values",
     ("broadcast_dy", "transposed_dy"): "it takes the incoming gradient to be contiguous",
     ("masked_dy",): "it goes wrong where rows of the incoming gradient are 0, or differ much in size",
-    ("masked", "infinity"): "it mishandles an infinite value, as by inf - inf or by a clamp",
+    ("masked",): "it mishandles a masked value, as by inf - inf or by a clamp",
     ("nan_row",): "it hides a NaN, as max and a comparison do, or lets it reach other rows",
+    # After nan_row: the right result for an infinity has a NaN, so a kernel that hides those fails here too.
+    ("infinity",): "it mishandles an infinite value, as by inf - inf or by a clamp",
     ("mixed_scale", "scaled_rows"): "it takes a scale from another row, or shares one between rows",
     ("zeros",): "it treats zeros specially, or divides by them",
 }
