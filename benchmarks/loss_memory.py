@@ -1,5 +1,6 @@
 """The peak memory of the loss and of token_log_probs, beside PyTorch's and Liger's."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -42,6 +43,7 @@ def peak_mebibytes(call: Loss, sliced: bool, trains: bool) -> str:
     logits = torch.randn(SIZE, dtype=torch.bfloat16, device="cuda")[:, :-1]
     logits = (logits if sliced else logits.contiguous()).requires_grad_(trains)
     tokens = torch.randint(SIZE[-1], logits.shape[:-1], device="cuda")
+    gc.collect()  # or an earlier call's tensors may be freed during this one, and hide part of its peak
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     loss = call(logits, tokens).sum()
