@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import re
 
 import pytest
@@ -27,6 +29,28 @@ def test_a_wrong_kernel_fails_the_check_that_is_meant_for_it(wrong):
     assert verdict.status == "wrong"
     assert {failure.check for failure in verdict.failures} & set(wrong.checks.split())
     assert "FAULT" not in os.environ  # or the workers of later tests would inherit it
+
+
+BUSY = """
+import time, torch
+x = torch.ones(1 << 22, device="cuda")
+print(flush=True)
+while x.mul_(1)[0]:
+    time.sleep(0.002)
+"""
+
+
+@pytest.mark.gpu
+def test_uncleared_shared_memory_is_found_beside_another_process():
+    """The other process may still get the GPU at the wrong moment, and so one miss is allowed."""
+    wrong = Wrong("CUDA", "shared_memory_not_cleared", "")
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as other:
+        try:
+            assert other.stdout.readline()
+            statuses = [wrong.judge().status for _ in range(16)]
+        finally:
+            other.kill()
+    assert statuses.count("wrong") >= 15
 
 
 @pytest.mark.parametrize("language", ["CUDA", "Triton"])

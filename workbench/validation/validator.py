@@ -92,6 +92,9 @@ class _Validation:
         """The further calls, for a kernel that has passed every trial."""
         if small := [trial for trial in self.ran if trial.check == Check.VALUES and _is_small(self.op, trial)]:
             yield self.exam.find_leftovers(small[-1])
+            if len(small) > 1 and small[0].inputs.device.type == "cuda":
+                # Beside another process, a GPU can lose what a call of many rows leaves. The first trial has few.
+                yield self.exam.find_leftovers(small[0])
             self.checks += [Check.RACE] if self.kernel.interleaved else []
             yield self.exam.find_races(small[-1])
         if self.kernel.is_users:
