@@ -136,7 +136,7 @@ class Examination:
     def find_leftovers(self, trial: Trial) -> Failure | None:
         """Shared or scratch memory that is never cleared often holds zeros by luck. A call on NaN ends that luck.
 
-        The delay queues both calls at once, so that no other process gets the GPU between them.
+        The delay queues both calls at once, so that another process seldom gets the GPU between them.
         """
         if not trial.answer.takes_nan:
             return None

@@ -19,6 +19,9 @@ from workbench.validation.trial import Trial
 from workbench.validation.verdict import Check, Failure, Remark, Status, Verdict, distinct_reasons
 
 _FILLS_THE_GPU = 1 << 22  # elements of one input, beyond which later blocks find what earlier ones left anyway
+# Beside other processes a GPU loses what a call leaves in shared memory: now and then with few rows, as the first trial
+# has, and nearly always with hundreds.
+_TRIES_FOR_LEFTOVERS = 3
 
 
 def _is_small(op: Op, trial: Trial) -> bool:
@@ -93,8 +96,7 @@ class _Validation:
         if small := [trial for trial in self.ran if trial.check == Check.VALUES and _is_small(self.op, trial)]:
             yield self.exam.find_leftovers(small[-1])
             if len(small) > 1 and small[0].inputs.device.type == "cuda":
-                # Beside another process, a GPU can lose what a call of many rows leaves. The first trial has few.
-                yield self.exam.find_leftovers(small[0])
+                yield from (self.exam.find_leftovers(small[0]) for _ in range(_TRIES_FOR_LEFTOVERS))
             self.checks += [Check.RACE] if self.kernel.interleaved else []
             yield self.exam.find_races(small[-1])
         if self.kernel.is_users:
